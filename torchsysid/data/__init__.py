@@ -1,0 +1,1 @@
+"""Recordings, lags, scaling, file reading and example plants."""
