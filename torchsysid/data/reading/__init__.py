@@ -1,0 +1,135 @@
+"""Reading records from files: text tables, Excel, Parquet, MATLAB and NumPy."""
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchsysid.data.reading import cells
+from torchsysid.data.reading.formats import load
+from torchsysid.data.reading.grid import Grid
+from torchsysid.data.reading.table import Column, Options, Table
+from torchsysid.data.reading.timing import SECONDS, Timing
+from torchsysid.data.record import IOData
+from torchsysid.errors import DataError, SettingError
+from torchsysid.support.checks import require_choice, require_count, require_positive
+
+__all__ = ["read"]
+
+Columns = Column | Sequence[Column]
+
+
+def read(
+    path: str | os.PathLike[str],
+    inputs: Columns | None = None,
+    outputs: Columns | None = None,
+    time: Columns | None = None,
+    dt: float | None = None,
+    *,
+    decimal: str | None = None,
+    missing: str | float | Sequence[str | float] = (),
+    header_row: int | None = None,
+    empty_rows: str | None = None,
+    sheet: str | int | None = None,
+    encoding: str = "utf-8-sig",
+    time_unit: str | None = None,
+    time_format: str | None = None,
+    timezone: str | None = None,
+) -> IOData:
+    """Read a record from a text table or an xlsx, Parquet, `.mat` or `.npz` file.
+
+    A column is given by name, in any letter case, or by 0-based position: `3`, `"3"`,
+    `"column3"` or `-1`. The options after `dt` settle what a file leaves open, and the error
+    for such a file names the one it needs.
+
+    Args:
+        path: The file. Its suffix sets the format; unknown suffixes are read as text.
+        inputs: The input columns; none for a time series.
+        outputs: The output columns. Required.
+        time: The time column, or a date column and a clock column. It sets `dt`, in seconds
+            for dates and otherwise in its own unit. Dropped samples become NaN.
+        dt: The sample time. It must agree with `time`, if both are given.
+        decimal: The decimal mark, `"."` or `","`.
+        missing: Further marks for missing data, such as `"Bad"` or `-9999`.
+        header_row: The row of names, counting from 1, or 0 if there is none.
+        empty_rows: Whether rows of empty cells are to `"skip"` or are `"missing"` samples.
+        sheet: A workbook's sheet, by name or 0-based position.
+        encoding: A text file's encoding.
+        time_unit: The unit of a numeric time column, to get `dt` in seconds: `"ns"`, `"us"`,
+            `"ms"`, `"s"`, `"min"`, `"h"` or `"d"`.
+        time_format: The `strptime` format of the time column, or of its dates alone.
+        timezone: The zone of local dates, such as `"Europe/Paris"`, to undo clock changes.
+
+    Raises:
+        DataError: The file is absent, damaged or ambiguous, or lacks a column.
+    """
+    require_positive("dt", dt)
+    require_count("header_row", header_row, least=0)
+    for name, value, choices in (
+        ("decimal", decimal, (".", ",")),
+        ("empty_rows", empty_rows, ("skip", "missing")),
+        ("time_unit", time_unit, SECONDS),
+    ):
+        if value is not None:
+            require_choice(name, value, choices)
+    if time is None and (time_unit or time_format or timezone):
+        raise SettingError("time_unit, time_format and timezone describe a column; pass time=.")
+
+    chosen = [_as_list(columns) for columns in (inputs, outputs, time)]
+    names = (cells.name_key(name) for side in chosen for name in side if isinstance(name, str))
+    wanted = frozenset(name for name in names if not name.lstrip("-").isdigit())
+    marks = (*cells.MISSING, *(str(mark).strip() for mark in _as_list(missing)))
+    options = Options(wanted, marks, decimal, header_row, empty_rows, sheet, encoding)
+    try:
+        table = load(Path(path).expanduser(), options)
+        return _record(table, chosen, marks, Timing(dt, time_unit, time_format, timezone))
+    except DataError as error:
+        raise DataError(" ".join(f"{path}: {error}".splitlines())) from None
+
+
+def _as_list(given: Any) -> list[Any]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
+
+
+def _record(
+    table: Table, chosen: list[list[Column]], missing: Sequence[str], timing: Timing
+) -> IOData:
+    inputs, outputs, time = ([i for name in side for i in table.find(name)] for side in chosen)
+    if not outputs:
+        raise DataError(f"name at least one column with outputs=. {table.available()}")
+    if len(time) > 2:
+        raise DataError(f"time takes one column, or a date and a clock column; got {len(time)}.")
+    channels = inputs + outputs
+    if twice := [i for i in channels if channels.count(i) > 1]:
+        raise DataError(f"column {table.name(twice[0])!r} is chosen as a channel twice.")
+    lengths = {table.name(i): len(table.columns[i]) for i in channels + time}
+    if len(set(lengths.values())) > 1:
+        raise DataError(f"the chosen columns differ in length: {lengths}.")
+
+    signals = [table.numbers(i, missing) for i in channels]
+    for i, values in zip(channels, signals, strict=True):
+        if np.isnan(values[:1]).all() and np.isnan(values).all():
+            raise DataError(f"column {table.name(i)!r} has no values.")
+    grid = Grid(timing.dt)
+    if time:
+        grid, signals = timing.grid(table, time, signals, missing)
+    elif table.skipped:
+        warnings.warn(
+            f"Skipped {len(table.skipped)} empty row(s) between samples, from row "
+            f"{table.skipped[0]}. Pass empty_rows='missing' if they are missing samples, or "
+            "empty_rows='skip' if not.",
+            stacklevel=3,
+        )
+    sides = signals[: len(inputs)], signals[len(inputs) :]
+    u, y = (grid.spread(side, len(signals[0])) for side in sides)
+    # The arrays are new and checked, so the record takes them over without its usual copy.
+    head = IOData(u=u[: len(channels)], y=y[: len(channels)], dt=grid.dt)
+    head = head.rename([table.name(i) for i in inputs], [table.name(i) for i in outputs])
+    with torch.inference_mode(False):
+        return head._with(torch.from_numpy(u), torch.from_numpy(y))

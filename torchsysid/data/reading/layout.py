@@ -1,0 +1,184 @@
+"""Finding the header and the samples among titles, units and blank rows."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from torchsysid.data.reading import cells
+from torchsysid.data.reading.cells import Kind
+from torchsysid.data.reading.table import Options
+from torchsysid.errors import DataError
+
+HEAD = 200  # rows examined at the top of a file
+
+Rows = Sequence[Sequence[str]]
+
+_BASE = (
+    r"(?:[kmMGcdhnuµμ]?(?:m|g|s|A|V|W|Wh|J|N|Nm|Pa|Hz|K|l|L|bar|mol|rad|Ohm|Ω)"
+    r"|[°º][CF]?|deg ?[CF]?|C|%|h|min|sec|rpm|psi|ppm|1|-+)\^?-?[23²³]?"
+)
+_UNIT = re.compile(rf"\[.*\]|\(.*\)|{_BASE}(?:[/*·]{_BASE})*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a table lies. Rows count from 0.
+
+    Attributes:
+        header: The row of names, if there is one.
+        start: The first row of samples.
+        names: The header's cleaned cells, without trailing empty ones.
+        numeric: The positions of the columns that hold values rather than text.
+    """
+
+    header: int | None
+    start: int
+    names: list[str]
+    numeric: list[int]
+
+
+def find_layout(rows: Rows, options: Options) -> Layout:
+    """Locate the table from a file's first rows."""
+    kinds = [[cells.kind(cell, options.missing) for cell in row] for row in rows]
+    numeric = _numeric_columns(kinds)
+    if not numeric:
+        if all(kind is Kind.EMPTY for row in kinds for kind in row):
+            raise DataError("the table is empty.")
+        raise DataError(f"there are no rows of numbers in the first {len(rows)} rows.")
+    kinds = [[row[i] if i < len(row) else Kind.EMPTY for i in numeric] for row in kinds]
+    header = _named_row(rows, kinds, options)
+    start = _first_sample(rows, kinds, 0 if header is None else header + 1)
+    if header is None and options.header_row is None:
+        header = _likely_header(rows[:start], numeric)
+        if header is None and Kind.TEXT in kinds[start]:
+            raise DataError(
+                f"row {start + 1} mixes text and numbers, so it may be a header or a sample. "
+                f"Pass header_row={start + 1} if it names the columns, or else header_row=0."
+            )
+    while header is not None and options.empty_rows == "missing":
+        if "".join(rows[start - 1]).strip():
+            break
+        start -= 1
+    return Layout(header, start, [] if header is None else _names(rows[header]), numeric)
+
+
+def _numeric_columns(kinds: list[list[Kind]]) -> list[int]:
+    """The columns with more values than text in the later half of the rows with values."""
+    body = [row for row in kinds if Kind.VALUE in row]
+    body = body[(len(body) - 1) // 2 :]
+    columns = (
+        [row[i] for row in body if i < len(row)] for i in range(max(map(len, kinds or [[]])))
+    )
+    return [
+        i
+        for i, column in enumerate(columns)
+        if column.count(Kind.VALUE) >= max(column.count(Kind.TEXT), 1)
+    ]
+
+
+def _named_row(rows: Rows, kinds: list[list[Kind]], options: Options) -> int | None:
+    """The header that the caller gave: by number, or as the one row with the wanted names."""
+    if options.header_row is not None:
+        if options.header_row >= len(rows):
+            raise DataError(f"header_row={options.header_row} is past the {len(rows)} rows read.")
+        return options.header_row - 1 if options.header_row else None
+    best, most = None, 0
+    for at, row in enumerate(rows):
+        if best is not None and _is_solid(kinds[at]):
+            break
+        if Kind.TEXT in kinds[at] and len(row) >= len(kinds[at]) / 2:
+            count = len(options.wanted & {cells.name_key(name) for name in _names(row)})
+            if count and count >= most:
+                best, most = at, count
+    # Names that come only after the samples have begun head a second table.
+    return best if best is not None and sum(map(_is_solid, kinds[:best])) < 2 else None
+
+
+def _is_solid(kinds: list[Kind]) -> bool:
+    """Whether a row is beyond doubt a sample."""
+    return Kind.TEXT not in kinds and kinds.count(Kind.VALUE) > len(kinds) / 2
+
+
+def _first_sample(rows: Rows, kinds: list[list[Kind]], top: int) -> int:
+    """Go up from the first sure sample over sparse, missing and faulty ones, to a label."""
+    below = range(top, len(rows))
+    valued = [at for at in below if Kind.VALUE in kinds[at]]
+    if not valued:
+        raise DataError("there are no rows of numbers below the header.")
+    start = next((at for at in valued if _is_solid(kinds[at])), valued[-1])
+    for at in reversed(range(top, start)):
+        filled = [cell.strip() for cell in rows[at] if cell.strip()]
+        if Kind.TEXT in kinds[at] and (
+            Kind.VALUE not in kinds[at]
+            or all(map(_UNIT.fullmatch, filled))
+            or (filled[0][0] in "#%" and filled[0] not in cells.MISSING)
+        ):
+            break
+        if set(kinds[at]) != {Kind.EMPTY}:
+            start = at
+    return start
+
+
+def _likely_header(labels: Rows, numeric: list[int]) -> int | None:
+    """Of the rows above the samples, the last that names most columns and is not units."""
+    ranked = []
+    for at, row in enumerate(labels):
+        names = _names(row)
+        named = [names[i] for i in numeric if i < len(names) and names[i]]
+        comment = bool(names) and row[0].lstrip().startswith(("#", "%"))
+        adjoins = at == len(labels) - 1 and len(named) > 1 and not comment
+        if adjoins or (len(names) > numeric[-1] and len(named) >= len(numeric) / 2):
+            units = sum(bool(_UNIT.fullmatch(name)) for name in named) > len(named) / 2
+            fits = len(names) == numeric[-1] + 1
+            if fits or not comment:
+                ranked.append((not units, len(set(named)), fits, -at if units else at, at))
+    return max(ranked)[-1] if ranked else None
+
+
+def _names(row: Sequence[str]) -> list[str]:
+    names = [cells.clean_name(cell) for cell in row]
+    if names:
+        names[0] = re.sub(r"^(?:#+|%+ ) *(?=\S)", "", names[0])
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def drop_blank(
+    frame: pd.DataFrame, blank: Sequence[int], doubtful: Sequence[int], options: Options
+) -> tuple[pd.DataFrame, list[int]]:
+    """Drop blank rows, and rows of empty cells unless those stand for missing samples.
+
+    Args:
+        frame: The samples, indexed by row number.
+        blank: The rows that hold nothing at all.
+        doubtful: The rows of empty cells, which may be spacing or missing samples.
+        options: Its `empty_rows` decides.
+
+    Returns:
+        The remaining rows, and the doubtful rows dropped from between them.
+    """
+    if not len(blank) + len(doubtful):
+        return frame, []
+    first, keep = frame.index[0], np.ones(len(frame), bool)
+    keep[np.array([*blank, *doubtful], int) - first] = False
+    end = len(keep) - keep[::-1].argmax()
+    inner = [row for row in doubtful if row - first < end]
+    if options.empty_rows == "missing":
+        keep[np.array(inner, int) - first] = True
+    frame, keep = frame.iloc[:end], keep[:end]
+    return frame if keep.all() else frame[keep], [] if options.empty_rows else inner
+
+
+def refuse_footer(frame: pd.DataFrame, layout: Layout, options: Options) -> None:
+    """Refuse a last row that is labelled, as totals are, where samples have a value."""
+    column = frame.iloc[-2:, layout.numeric[0]]
+    found = [cells.kind(str(cell), options.missing) for cell in column]
+    if found == [Kind.VALUE, Kind.TEXT] and not frame.iloc[-1, : layout.numeric[0]].count():
+        raise DataError(
+            f"row {frame.index[-1]}, the last, starts with {str(column.iloc[-1])[:60]!r} and is "
+            "not a sample. Delete totals and notes below the table."
+        )

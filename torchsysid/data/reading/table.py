@@ -1,0 +1,162 @@
+"""The form that every file format is brought to, and the choice of columns from it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from torchsysid.data.reading import cells
+from torchsysid.errors import DataError, SettingError
+
+Column = str | int
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the caller said about the file's layout. See `read` for each field.
+
+    `wanted` holds the keys of the names asked for, which help to find the header.
+    """
+
+    wanted: frozenset[str]
+    missing: tuple[str, ...]
+    decimal: str | None
+    header_row: int | None
+    empty_rows: str | None
+    sheet: Column | None
+    encoding: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns, not yet converted. Each is indexed by its rows' numbers in the file.
+
+    Attributes:
+        names: The header's cleaned names, empty where there is none.
+        columns: One series for each name.
+        matrices: The positions of each matrix variable's columns.
+        decimal: The decimal mark, if it is known.
+        customary: The decimal mark that such a file has unless its numbers show otherwise.
+        skipped: The rows of empty cells that were dropped from between the samples.
+    """
+
+    names: list[str]
+    columns: list[pd.Series]
+    matrices: dict[str, list[int]] = field(default_factory=dict)
+    decimal: str | None = None
+    customary: str = "."
+    skipped: Sequence[int] = ()
+
+    def name(self, position: int) -> str:
+        """A name that finds this column again: the header's, if it is unique."""
+        name = self.names[position]
+        return name if name and self.names.count(name) == 1 else f"column{position}"
+
+    def find(self, column: Column) -> list[int]:
+        """The position of a column, or the positions of a matrix variable's columns."""
+        if isinstance(column, str):
+            if found := self._named(column):
+                return found
+            digits = re.fullmatch(r"(?:column)?(-?\d+)", cells.name_key(column))
+            if not digits:
+                raise DataError(f"there is no column {column!r}. {self.available()}")
+            column = int(digits[1])
+        if isinstance(column, bool) or not isinstance(column, Integral):
+            raise SettingError(f"A column is a name or a 0-based position, got {column!r}.")
+        if not -len(self.names) <= column < len(self.names):
+            raise DataError(
+                f"there is no column at position {column}; positions run from 0 to "
+                f"{len(self.names) - 1}. {self.available()}"
+            )
+        return [int(column) % len(self.names)]
+
+    def _named(self, wanted: str) -> list[int]:
+        known = [*((name, [i]) for i, name in enumerate(self.names)), *self.matrices.items()]
+        for form in (cells.clean_name, cells.name_key):
+            found = [where for name, where in known if name and form(name) == form(wanted)]
+            if len(found) > 1:
+                raise DataError(
+                    f"{wanted!r} names the columns at positions {[i for i, *_ in found]}. "
+                    "Choose one by its position."
+                )
+            if found:
+                return found[0]
+        return []
+
+    def available(self) -> str:
+        """A sentence that lists the columns."""
+        shown = ", ".join(repr(name or f"column{i}") for i, name in enumerate(self.names[:40]))
+        more = f" and {len(self.names) - 40} more" if len(self.names) > 40 else ""
+        return f"The columns are {shown}{more}."
+
+    def numbers(self, position: int, missing: Sequence[str]) -> np.ndarray:
+        """A column as float64, with NaN for missing data."""
+        column, name = self.columns[position], self.name(position)
+        if column.dtype.kind in "mMc":
+            held = "complex numbers" if column.dtype.kind == "c" else "dates or times"
+            raise DataError(f"column {name!r} holds {held}, but a channel takes real numbers.")
+        if column.dtype.kind in "biuf":
+            values = np.asarray(column.astype("float64"))
+        else:
+            values = self._parse(column.astype(object), name, missing)
+        for mark in missing:
+            if (code := cells.number(mark, ".")) is not None:
+                values = np.where(values == code, np.nan, values)
+        if (infinite := np.isinf(values)).any():
+            raise DataError(
+                f"row {column.index[infinite.argmax()]} of column {name!r} is infinite. "
+                "Empty the cell to mark it as missing."
+            )
+        return values
+
+    def _parse(self, column: pd.Series, name: str, missing: Sequence[str]) -> np.ndarray:
+        """Convert a column that pandas could not, each distinct cell once."""
+        if pd.api.types.infer_dtype(column) in ("decimal", "floating", "integer"):
+            return np.asarray(column.where(column.notna(), np.nan), dtype=np.float64)
+        codes, distinct = pd.factorize(column)
+        proven = set() if self.decimal else cells.proven_marks(filter(_is_text, distinct))
+        decimal = self.decimal or (proven.pop() if len(proven) == 1 else None)
+        values = np.full(len(distinct) + 1, np.nan)  # the code -1, for NaN, takes the last
+        for code, cell in enumerate(distinct):
+            try:
+                values[code] = self._value(cell, decimal, missing)
+            except ValueError as cause:
+                row = column.index[(codes == code).argmax()]
+                shown = str(cell).strip()[:60]
+                raise DataError(f"row {row} of column {name!r} holds {shown!r}, {cause}") from None
+        return values[codes]
+
+    def _value(self, cell: object, decimal: str | None, missing: Sequence[str]) -> float:
+        if isinstance(cell, int | float):
+            return cell
+        text = cells.plain(str(cell))
+        if not text or text in missing:
+            return np.nan
+        value = cells.number(text, decimal or self.customary)
+        if value is None and cells.marks(text):
+            raise ValueError(
+                f"whose decimal mark is not the {decimal or self.customary!r} expected from the "
+                "rest of the file. Use one mark throughout, or name it with decimal=."
+            )
+        if value is None:
+            raise ValueError(
+                f"which is not a number. Correct it, or pass missing={text[:60]!r} if it marks "
+                "missing data."
+            )
+        if (
+            not decimal
+            and len(cells.marks(text)) == 2
+            and set(text) & {",", "."} - {self.customary}
+        ):
+            raise ValueError(
+                "which has either a decimal mark or a thousands separator. "
+                "Pass decimal='.' or decimal=','."
+            )
+        return value
+
+
+def _is_text(cell: object) -> bool:
+    return isinstance(cell, str)

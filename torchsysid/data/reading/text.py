@@ -1,0 +1,184 @@
+"""CSV, TSV and whitespace tables.
+
+The first rows settle the separator, header and decimal mark; pandas then parses the samples
+in one call. Only rows that come back suspicious are looked at a second time.
+"""
+
+import codecs
+import csv
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from torchsysid.data.reading import cells
+from torchsysid.data.reading.layout import HEAD, Layout, drop_blank, find_layout, refuse_footer
+from torchsysid.data.reading.table import Options, Table
+from torchsysid.errors import DataError
+
+BLOCK = 1 << 19  # bytes searched for line ends at once
+SPACES = r"\s+"
+SEPARATORS = ("\t", ";", "|", ",", SPACES)  # in order of preference, where several fit
+
+
+def read_text(path: Path, options: Options) -> Table:
+    """Read a delimited text file."""
+    with path.open(encoding=options.encoding) as file:
+        lines = list(islice(file, HEAD + (options.header_row or 0)))
+    source = _Source(path, options.encoding, _separator(lines, options))
+    head = list(split(lines, source.separator))
+    layout = find_layout(head, options)
+    proven = cells.proven_marks(cell for row in head[layout.start :] for cell in row)
+    decimal = options.decimal or (proven.pop() if len(proven) == 1 else None)
+    customary = "," if source.separator == ";" else "."
+
+    samples = head[layout.start :]
+    width = max(len(layout.names), *map(len, samples))
+    try:
+        frame = source.parse(layout.start, width, decimal or customary, options)
+    except pd.errors.ParserError:  # a longer row further down, which `_width` will judge
+        width = max(map(len, islice(source.rows(), layout.start, None)))
+        frame = source.parse(layout.start, width, decimal or customary, options)
+    frame = frame.iloc[:, : _width(frame, samples, layout, source.separator)]
+    frame, skipped = drop_blank(frame, *_inspect(frame, layout, source), options)
+    refuse_footer(frame, layout, options)
+    names = layout.names + [""] * (frame.shape[1] - len(layout.names))
+    return Table(names, [frame[i] for i in frame], {}, decimal, customary, skipped)
+
+
+def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    """Cut lines into cells as pandas does."""
+    if separator != SPACES:
+        return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    spaced = (re.sub(r"^([#%]) +(?=\S)", r"\1", line.replace("\t", " ").strip()) for line in lines)
+    return csv.reader(spaced, delimiter=" ", skipinitialspace=True)
+
+
+def _separator(lines: list[str], options: Options) -> str:
+    """The separator that puts most digits into whole values; on a tie, that fits the header."""
+    filled = [line for line in lines if line.strip()]
+    last = [line for line in filled if re.search(r"\d", line)][-10:]
+
+    def digits(separator: str) -> int:
+        found = (cell for row in split(last, separator) for cell in row)
+        values = (cell for cell in found if cells.kind(cell, ()) is cells.Kind.VALUE)
+        return sum(map(str.isdigit, "".join(values)))
+
+    def fit(separator: str) -> tuple[bool, bool]:
+        try:
+            layout = find_layout(list(split(lines, separator)), options)
+        except DataError:
+            return False, False
+        several = layout.numeric[-1] > 0 and separator != options.decimal
+        return len(layout.names) > layout.numeric[-1], several
+
+    scores = {separator: digits(separator) for separator in SEPARATORS}
+    best = [separator for separator, score in scores.items() if score == max(scores.values())]
+    return best[0] if len(best) == 1 else max(best, key=fit)
+
+
+@dataclass(frozen=True)
+class _Source:
+    path: Path
+    encoding: str
+    separator: str
+
+    def parse(self, start: int, width: int, decimal: str, options: Options) -> pd.DataFrame:
+        """Every row from `start` on, blank ones too, indexed by row number."""
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = pd.read_csv(
+                self.path,
+                sep=self.separator,
+                decimal=decimal,
+                encoding=self.encoding,
+                compression=None,
+                header=None,
+                names=range(width),
+                skiprows=start,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                keep_default_na=False,
+                na_values=["", *(mark for mark in options.missing if not cells.marks(mark))],
+            )
+        frame.index = pd.RangeIndex(start + 1, start + 1 + len(frame))
+        return frame
+
+    def rows(self) -> Iterator[list[str]]:
+        with self.path.open(encoding=self.encoding) as file:
+            yield from split(file, self.separator)
+
+    def rows_at(self, numbers: list[int], total: int) -> Iterator[list[str]]:
+        """The cells of some of the file's `total` rows; by direct access if rows are lines."""
+        if codecs.lookup(self.encoding).name.startswith("utf-8"):
+            lines, count = self._lines_at(np.array(numbers))
+            if count == total:
+                return split(lines, self.separator)
+        wanted = set(numbers)
+        return (row for n, row in enumerate(self.rows(), 1) if n in wanted)
+
+    def _lines_at(self, numbers: np.ndarray) -> tuple[list[str], int]:
+        """The lines with these ascending numbers, and how many lines there are."""
+        lines, count = [], 0
+        with self.path.open("rb") as file:
+            while block := file.read(BLOCK) + file.readline():
+                is_break = np.frombuffer(block, np.uint8) == ord("\n")
+                size = int(np.count_nonzero(is_break)) + (not is_break[-1])
+                here = numbers[slice(*numbers.searchsorted([count + 1, count + size + 1]))]
+                if len(here):
+                    edges = [[-1], is_break.nonzero()[0], [len(block)]]
+                    starts = np.concatenate(edges)[[here - count - 1, here - count]] + 1
+                    lines += [block[start:stop].decode() for start, stop in starts.T.tolist()]
+                count += size
+        return lines, count
+
+
+def _width(frame: pd.DataFrame, head: list[list[str]], layout: Layout, separator: str) -> int:
+    """The number of columns, leaving out trailing separators. Refuses rows with more cells."""
+    lengths = [len(row) for row in head if any(map(str.strip, row))]
+    usual = max(set(lengths), key=lambda length: (lengths.count(length), length))
+    width = len(layout.names) or usual
+    if layout.header is not None and separator == SPACES and usual != width:
+        raise DataError(
+            f"the header in row {layout.header + 1} has {width} names, but the rows below have "
+            f"{usual} cells. Quote names and dates that contain spaces, or pass header_row=0."
+        )
+    for position in range(width, frame.shape[1]):
+        if (row := frame[position].first_valid_index()) is not None:
+            raise DataError(
+                f"row {row} has more cells than the {width} of "
+                f"{'the header' if layout.names else 'the other rows'}. Look for a stray "
+                "separator or an unquoted decimal comma; pass header_row=0 if there is no header."
+            )
+    while not layout.names and width > 1 and not frame[width - 1].count():
+        width -= 1
+    return width
+
+
+def _inspect(frame: pd.DataFrame, layout: Layout, source: _Source) -> tuple[list[int], list[int]]:
+    """Find blank lines and rows of empty cells, and refuse rows that stop short.
+
+    pandas fills all three with NaN, so each has a NaN in the last column of values.
+    """
+    last = max((i for i in layout.numeric if i < frame.shape[1]), default=0)
+    column = frame[last]
+    suspects = column.index[column.isna().to_numpy()].tolist()
+    if last == 0 and column.dtype.kind not in "biuf":
+        suspects = column.index[column.fillna("").astype(str).str.strip() == ""].tolist()
+    blank: list[int] = []
+    doubtful: list[int] = []
+    if not suspects:
+        return blank, doubtful
+    for number, row in zip(suspects, source.rows_at(suspects, frame.index[-1]), strict=False):
+        if not "".join(row).strip():
+            (doubtful if len(row) > 1 or frame.shape[1] == 1 else blank).append(number)
+        elif len(row) <= last:
+            raise DataError(
+                f"row {number}, starting {row[0][:40]!r}, has only {len(row)} of the table's "
+                f"{last + 1} cells. Complete it, with NaN for missing values, or delete it."
+            )
+    return blank, doubtful

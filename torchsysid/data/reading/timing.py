@@ -1,0 +1,136 @@
+"""From a time column, of numbers or of dates, to the sampling grid."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from torchsysid.data.reading import cells, dates
+from torchsysid.data.reading.grid import Grid, fit_grid
+from torchsysid.data.reading.table import Table
+from torchsysid.errors import DataError, SettingError
+
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What the caller said about time. See `read` for each field."""
+
+    dt: float | None
+    time_unit: str | None
+    time_format: str | None
+    timezone: str | None
+
+    def grid(
+        self, table: Table, where: list[int], signals: list[np.ndarray], missing: Sequence[str]
+    ) -> tuple[Grid, list[np.ndarray]]:
+        """Fit the grid to the columns at `where`, and drop wholly missing rows from `signals`."""
+        stamps = self._stamps(table, where, missing)
+        absent = stamps.isna().to_numpy()
+        if absent.any():
+            orphans = absent & ~np.isnan(signals).all(0)
+            if orphans.any():
+                raise DataError(
+                    f"row {stamps.index[orphans.argmax()]} has values but no time. "
+                    "Fill its time in, or delete the row."
+                )
+            stamps, signals = stamps[~absent], [values[~absent] for values in signals]
+        grid = self._numeric(stamps) if stamps.dtype.kind in "iuf" else self._dated(stamps)
+        return grid, signals
+
+    def _stamps(self, table: Table, where: list[int], missing: Sequence[str]) -> pd.Series:
+        column = table.columns[where[0]]
+        if len(where) == 2:
+            clock = table.columns[where[1]]
+            joined = column.astype(str) + " " + clock.astype(str)
+            return joined.where(column.notna() & clock.notna())
+        if column.dtype.kind in "mM":
+            return column
+        if self.time_format:
+            whole = column.convert_dtypes() if column.dtype.kind == "f" else column
+            return whole.astype(str).where(column.notna())
+        if column.dtype.kind == "i":  # nanoseconds since 1970 do not fit a float
+            return column
+        first = [str(cell) for cell in column.iloc[:20].dropna()]
+        if sum(bool(cells.marks(cells.plain(cell))) for cell in first) >= len(first) / 2:
+            return pd.Series(table.numbers(where[0], missing), column.index, copy=False)
+        return column.mask(column.isin(missing)) if column.dtype == object else column
+
+    def _numeric(self, stamps: pd.Series) -> Grid:
+        values = stamps.to_numpy()
+        steps = np.diff(values.astype(np.int64, copy=False) if values.dtype.kind == "i" else values)
+        steps = steps.astype(np.float64, copy=False)
+        if self.time_unit:
+            steps *= SECONDS[self.time_unit]
+        grid = fit_grid(steps, stamps.index, self.dt)
+        if grid.dt and not self.time_unit and (unit := _calendar_unit(values[0], grid.dt)):
+            warnings.warn(
+                f"The time column looks like dates counted in {unit!r}, and dt={grid.dt:g} is in "
+                f"the column's unit. Pass time_unit={unit!r} for seconds.",
+                stacklevel=5,
+            )
+        return grid
+
+    def _dated(self, stamps: pd.Series) -> Grid:
+        """Of the ways to read the dates, take the one that makes time even."""
+        grids, faults = {}, []
+        for form, instants in dates.readings(stamps, self.time_format).items():
+            try:
+                grids[form] = self._instants(instants)
+            except DataError as fault:
+                faults.append(fault)
+        if not grids:
+            raise faults[0]
+        grids = {form: grid for form, grid in grids.items() if grid.samples is None} or grids
+        first, *others = grids.values()
+        if not all(map(first.equals, others)):
+            raise DataError(
+                f"dates such as {stamps.iloc[0]!r} in row {stamps.index[0]} can be read in more "
+                f"than one order. Pass {' or '.join(f'time_format={form!r}' for form in grids)}."
+            )
+        return first
+
+    def _instants(self, instants: pd.Series) -> Grid:
+        if self.timezone and instants.dt.tz is None:
+            instants = _localize(instants, self.timezone)
+        local = instants.dt.tz is None
+        values = (instants if local else instants.dt.tz_convert(None)).to_numpy()
+        per_second = round(1 / SECONDS[instants.dt.unit])
+        ticks = values.view(np.int64)
+        steps = np.subtract(ticks[1:], ticks[:-1], out=np.empty(len(ticks) - 1))
+        steps /= per_second
+        grid = fit_grid(steps, instants.index, self.dt)
+        if local and grid.dt and grid.samples is not None:
+            after = instants.iloc[1 + np.flatnonzero(np.abs(steps - 3600 - grid.dt) < grid.dt / 2)]
+            spring = after.dt.month.isin([3, 4, 9, 10]) & (after.dt.day_of_week == 6)
+            for row in after.index[spring & (after.dt.hour <= 4)][:1]:
+                warnings.warn(
+                    f"The hour missing before row {row} was read as a gap. If the clocks went "
+                    "forward then, pass timezone=, such as 'Europe/Paris'.",
+                    stacklevel=6,
+                )
+        return grid
+
+
+def _localize(instants: pd.Series, timezone: str) -> pd.Series:
+    try:
+        pd.Timestamp(0, tz=timezone)
+    except (KeyError, ValueError):
+        raise SettingError(f"timezone must be like 'Europe/Paris', got {timezone!r}.") from None
+    try:
+        return instants.dt.tz_localize(timezone, ambiguous="infer")
+    except Exception as cause:  # its type depends on the version of pandas
+        raise DataError(f"the times do not fit timezone={timezone!r}: {cause}") from None
+
+
+def _calendar_unit(start: float, dt: float) -> str | None:
+    """The unit in which `start` is a recent date, counted as Unix or a spreadsheet does."""
+    for unit in ("ms", "us", "ns"):
+        if 9e8 < start * SECONDS[unit] < 3e9:
+            return unit
+    seconds = dt * SECONDS["d"]
+    whole_seconds = abs(seconds - round(seconds)) < 1e-3 * min(seconds, 1)
+    return "d" if 35_000 < start < 60_000 and whole_seconds and dt != round(dt, 4) else None
