@@ -6,6 +6,8 @@ import pytest
 import torchsysid as tsi
 from torchsysid.errors import DataError, SettingError
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
 NAN = np.nan
 CLEAN = "t,valve,level\n0,1.5,1200.25\n0.5,-2,1300.5\n1,3.25,1100\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -43,6 +45,7 @@ SAVED = {
     "details": "Rate,2\n2024-03-01\nOperator,Kim,night\n" + CLEAN,
     "group names": "Clock,Signals,\n" + CLEAN,
     "units": f"{HEADER}\ns,%,mm\n{BODY}",
+    "spelled units": f"{HEADER}\nseconds,percent,metres\n{BODY}",
     "dimensionless": f"{HEADER}\ns,1,-\n{BODY}",
     "stray spaces": CLEAN.replace(",", " , "),
     "typographic minus": CLEAN.replace("-", "−"),
@@ -99,6 +102,7 @@ def test_duplicate_names_are_chosen_by_position(read):
         ("y\n1\n\n3\n", {"empty_rows": "missing"}, [1, NAN, 3]),
         ("u,y\nBad,Bad\n1,-9999.0\n3,4\n", {"missing": ["Bad", -9999]}, [NAN, NAN, 4]),
         ("u,y\n1,True\n2,False\n3,\n", {}, [1, 0, NAN]),
+        ("Report 2024\n\nu,y\n1,2\n3,4\n", {}, [2, 4]),
         ("y\n1,5\n2,25\n", {}, [1.5, 2.25]),
         ("u;y\n1;1.234\n2;2.500\n", {"decimal": "."}, [1.234, 2.5]),
         ("u;y\n1;1.234\n2;2.500\n", {"decimal": ","}, [1234, 2500]),
@@ -118,9 +122,13 @@ def test_header_row(read):
     assert read("a b c\n0 5\n1 6\n", outputs=1, header_row=0).y.tolist() == [[5], [6]]
 
 
-def test_skipping_empty_cells_between_samples_warns(read):
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("u,y\n1,2\n,\n3,4\n", [2, NAN, 4]), ('y\n2\n""\n4\n', [2, NAN, 4]), ("y\n2\n\n4\n", [2, 4])],
+)
+def test_rows_of_empty_cells_warn(read, text, expected):
     with pytest.warns(UserWarning, match="from row 3.*empty_rows="):
-        assert read("u,y\n1,2\n,\n3,4\n", "u", "y").y.tolist() == [[2], [4]]
+        np.testing.assert_array_equal(read(text, outputs="y").y[:, 0], expected)
 
 
 @pytest.mark.parametrize(
@@ -141,11 +149,13 @@ def test_skipping_empty_cells_between_samples_warns(read):
         ("u,y\n1,2\nu,y\n5,6\n7,8\n", "y", "row 3 of column 'y' holds 'y'"),
         ("u,y\n1,2\n3,4\n5,6\nTotal,12\n", "y", "row 5, the last"),
         ("u,y,z\n1,2,3\n4,6\n7,8,9\n", "y", "row 3, starting '4', has only 2"),
+        ("u,y,z\n" + "1,2,\n" * 300 + "1,2,3\n1,3\n1,2,3\n", "y", "row 303, starting"),
         ("1 2 3\n4 6\n7 8 9\n", 1, "row 2, starting '4', has only 2"),
         ("1,2\n3,4,5\n6,7\n8,9\n", 1, "row 2 has more cells"),
         ("u,y\n" + "1,2\n" * 300 + "1,2,5\n", "y", "row 302 has more cells"),
         ("u,y\n1,5,2,5\n3,5,4,5\n", 1, "row 2 has more cells.*decimal comma"),
         ("valve position y\n1 2\n3 4\n", "y", "3 names, but the rows below have 2"),
+        ("t y\n2024-01-01 10:00 1\n2024-01-01 10:01 2\n", "y", "2 names, but"),
         ("t,101\n0,5\n1,6\n", 1, "header_row=1"),
         ("u;y\n1;1.234\n2;2.500\n", "y", "row 2 .*'1.234'.*decimal="),
         ('u,y\n1,"1,234"\n2,"2,500"\n', "y", "row 2 .*'1,234'.*decimal="),

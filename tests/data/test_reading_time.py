@@ -115,6 +115,7 @@ def test_doubtful_readings_warn(read, stamps, message):
         (np.r_[K, 400 + 1.2 * K], {}, "irregular at row 403"),
         (np.r_[K, 400 + 2 * K], {}, "irregular at row 403"),
         ([0, 1, 2, 3, 1e15], {}, "jumps by 1e.15 at row 6"),
+        ([20240130, 20240131, 20240201], {}, "time_format='%Y%m%d',"),
         (K, {"dt": 2}, "dt=2 contradicts"),
         (["01/02/2024", "01/03/2024", "01/04/2024"], {}, "'%d/%m/%Y' or time_format='%m/%d/%Y'"),
         (["2024-01-01", "soon", "2024-01-03"], {}, "'soon' in row 3"),

@@ -119,13 +119,8 @@ def _record(
     grid = Grid(timing.dt)
     if time:
         grid, signals = timing.grid(table, time, signals, missing)
-    elif table.skipped:
-        warnings.warn(
-            f"Skipped {len(table.skipped)} empty row(s) between samples, from row "
-            f"{table.skipped[0]}. Pass empty_rows='missing' if they are missing samples, or "
-            "empty_rows='skip' if not.",
-            stacklevel=3,
-        )
+    elif table.doubt:
+        warnings.warn(table.doubt, stacklevel=3)
     sides = signals[: len(inputs)], signals[len(inputs) :]
     u, y = (grid.spread(side, len(signals[0])) for side in sides)
     # The arrays are new and checked, so the record takes them over without its usual copy.

@@ -24,9 +24,10 @@ _TO_PYTHON = {
     ".": str.maketrans("dD", "ee", ",' "),
     ",": str.maketrans("dD,", "ee.", ".' "),
 }
+_CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AP]M)?(?: ?[A-Z]{1,5}| ?[+-][\d:]+)?"
 _DATE = re.compile(
     r"(?:\d+([-/.])\d+\1\d+|\d+[- ][^\W\d]{3,9}[- ]\d+|[^\W\d]{3,9} \d+,? \d{4})"
-    r"(?:(?:T|,? )\d+:[\d:.,]+ ?[-+:\dA-Z]*)?|(?:\d+ days?,? )?\d+:\d\d[\d:.,]*(?: ?[AP]M)?",
+    rf"(?:(?:T|,? +){_CLOCK})?|(?:\d+ days?,? )?{_CLOCK}",
     re.I,
 )
 
@@ -47,7 +48,9 @@ def kind(cell: str, missing: Collection[str]) -> Kind:
         return Kind.EMPTY
     if text in missing:
         return Kind.MISSING
-    if marks(text) or text.lower() in BOOLEANS or _DATE.fullmatch(text):
+    if _NUMBER["."].fullmatch(text) or _NUMBER[","].fullmatch(text):
+        return Kind.VALUE
+    if text.lower() in BOOLEANS or _DATE.fullmatch(text):
         return Kind.VALUE
     return Kind.TEXT
 

@@ -1,7 +1,9 @@
 """Dates and clock times, from text to instants."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchsysid.errors import DataError
+
+PIECE = 1 << 17  # stamps that one thread converts at once
 
 _STAMP = (
     r"^\s*(?P<day>[^:]*?)(?:(?:^|T|,?\s+)(?P<hour>\d+):(?P<minute>[0-5]\d)"
@@ -64,7 +68,10 @@ def _from_iso(text: pa.Array) -> pd.Series | None:
     for iso in pa.timestamp("ns"), pa.timestamp("ns", "UTC"):
         with suppress(pa.ArrowInvalid):
             text[:1].cast(iso)  # a whole column fails slowly
-            return text.cast(iso).to_pandas()
+            pieces = [text[at : at + PIECE] for at in range(0, len(text), PIECE)]
+            with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
+                cast = pool.map(pc.cast, pieces, repeat(iso))
+                return pd.concat([piece.to_pandas() for piece in cast], ignore_index=True)
     return None
 
 

@@ -4,9 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
-
 from torchsysid.data.reading import cells
 from torchsysid.data.reading.cells import Kind
 from torchsysid.data.reading.table import Options
@@ -18,7 +15,8 @@ Rows = Sequence[Sequence[str]]
 
 _BASE = (
     r"(?:[kmMGcdhnuµμ]?(?:m|g|s|A|V|W|Wh|J|N|Nm|Pa|Hz|K|l|L|bar|mol|rad|Ohm|Ω)"
-    r"|[°º][CF]?|deg ?[CF]?|C|%|h|min|sec|rpm|psi|ppm|1|-+)\^?-?[23²³]?"
+    r"|[°º][CF]?|deg ?[CF]?|C|%|h|min|sec|rpm|psi|ppm|1|-+"
+    r"|(?i:second|minute|hour|volt|amp|ampere|watt|metre|meter|degree|percent)s?)\^?-?[23²³]?"
 )
 _UNIT = re.compile(rf"\[.*\]|\(.*\)|{_BASE}(?:[/*·]{_BASE})*")
 
@@ -47,7 +45,8 @@ def find_layout(rows: Rows, options: Options) -> Layout:
     if not numeric:
         if all(kind is Kind.EMPTY for row in kinds for kind in row):
             raise DataError("the table is empty.")
-        raise DataError(f"there are no rows of numbers in the first {len(rows)} rows.")
+        where = f" among the first {len(rows)}" if len(rows) >= HEAD else ""
+        raise DataError(f"there are no rows of numbers{where}.")
     kinds = [[row[i] if i < len(row) else Kind.EMPTY for i in numeric] for row in kinds]
     header = _named_row(rows, kinds, options)
     start = _first_sample(rows, kinds, 0 if header is None else header + 1)
@@ -58,10 +57,8 @@ def find_layout(rows: Rows, options: Options) -> Layout:
                 f"row {start + 1} mixes text and numbers, so it may be a header or a sample. "
                 f"Pass header_row={start + 1} if it names the columns, or else header_row=0."
             )
-    while header is not None and options.empty_rows == "missing":
-        if "".join(rows[start - 1]).strip():
-            break
-        start -= 1
+    while header is not None and start > header + 1 and not "".join(rows[start - 1]).strip():
+        start -= 1  # rows of empty cells may be missing samples
     return Layout(header, start, [] if header is None else _names(rows[header]), numeric)
 
 
@@ -145,40 +142,3 @@ def _names(row: Sequence[str]) -> list[str]:
     while names and not names[-1]:
         names.pop()
     return names
-
-
-def drop_blank(
-    frame: pd.DataFrame, blank: Sequence[int], doubtful: Sequence[int], options: Options
-) -> tuple[pd.DataFrame, list[int]]:
-    """Drop blank rows, and rows of empty cells unless those stand for missing samples.
-
-    Args:
-        frame: The samples, indexed by row number.
-        blank: The rows that hold nothing at all.
-        doubtful: The rows of empty cells, which may be spacing or missing samples.
-        options: Its `empty_rows` decides.
-
-    Returns:
-        The remaining rows, and the doubtful rows dropped from between them.
-    """
-    if not len(blank) + len(doubtful):
-        return frame, []
-    first, keep = frame.index[0], np.ones(len(frame), bool)
-    keep[np.array([*blank, *doubtful], int) - first] = False
-    end = len(keep) - keep[::-1].argmax()
-    inner = [row for row in doubtful if row - first < end]
-    if options.empty_rows == "missing":
-        keep[np.array(inner, int) - first] = True
-    frame, keep = frame.iloc[:end], keep[:end]
-    return frame if keep.all() else frame[keep], [] if options.empty_rows else inner
-
-
-def refuse_footer(frame: pd.DataFrame, layout: Layout, options: Options) -> None:
-    """Refuse a last row that is labelled, as totals are, where samples have a value."""
-    column = frame.iloc[-2:, layout.numeric[0]]
-    found = [cells.kind(str(cell), options.missing) for cell in column]
-    if found == [Kind.VALUE, Kind.TEXT] and not frame.iloc[-1, : layout.numeric[0]].count():
-        raise DataError(
-            f"row {frame.index[-1]}, the last, starts with {str(column.iloc[-1])[:60]!r} and is "
-            "not a sample. Delete totals and notes below the table."
-        )

@@ -5,7 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from torchsysid.data.reading import cells
-from torchsysid.data.reading.layout import HEAD, drop_blank, find_layout, refuse_footer
+from torchsysid.data.reading.body import drop_blank, refuse_footer
+from torchsysid.data.reading.layout import HEAD, find_layout
 from torchsysid.data.reading.table import Options, Table
 from torchsysid.errors import DataError
 
@@ -19,12 +20,12 @@ def read_workbook(path: Path, options: Options) -> Table:
     layout = find_layout(head, options)
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1)).iloc[layout.start :]
     empty = frame.map(lambda cell: isinstance(cell, str) and not cell.strip()).astype(bool)
-    doubtful = frame.index[empty.all(axis=1)].tolist()
-    frame, skipped = drop_blank(frame.mask(empty), [], doubtful, options)
+    empty_rows = frame.index[empty.all(axis=1)].tolist()
+    frame, doubt = drop_blank(frame.mask(empty), [], empty_rows, "skip", options)
     refuse_footer(frame, layout, options)
     names = layout.names + [""] * (frame.shape[1] - len(layout.names))
     columns = [frame[i].infer_objects() for i in frame]
-    return Table(names, columns, decimal=options.decimal, skipped=skipped)
+    return Table(names, columns, decimal=options.decimal, doubt=doubt)
 
 
 def _grid(book: pd.ExcelFile, sheet: str, rows: int | None = None) -> pd.DataFrame:

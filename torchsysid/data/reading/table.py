@@ -40,7 +40,7 @@ class Table:
         matrices: The positions of each matrix variable's columns.
         decimal: The decimal mark, if it is known.
         customary: The decimal mark that such a file has unless its numbers show otherwise.
-        skipped: The rows of empty cells that were dropped from between the samples.
+        doubt: A warning about the rows, to be given unless a time column places them.
     """
 
     names: list[str]
@@ -48,7 +48,7 @@ class Table:
     matrices: dict[str, list[int]] = field(default_factory=dict)
     decimal: str | None = None
     customary: str = "."
-    skipped: Sequence[int] = ()
+    doubt: str | None = None
 
     def name(self, position: int) -> str:
         """A name that finds this column again: the header's, if it is unique."""
@@ -141,6 +141,8 @@ class Table:
                 f"whose decimal mark is not the {decimal or self.customary!r} expected from the "
                 "rest of the file. Use one mark throughout, or name it with decimal=."
             )
+        if value is None and cells.kind(text, ()) is cells.Kind.VALUE:
+            raise ValueError("a date or a time, but a channel takes real numbers.")
         if value is None:
             raise ValueError(
                 f"which is not a number. Correct it, or pass missing={text[:60]!r} if it marks "

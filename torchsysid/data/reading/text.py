@@ -17,7 +17,8 @@ import numpy as np
 import pandas as pd
 
 from torchsysid.data.reading import cells
-from torchsysid.data.reading.layout import HEAD, Layout, drop_blank, find_layout, refuse_footer
+from torchsysid.data.reading.body import drop_blank, refuse_footer
+from torchsysid.data.reading.layout import HEAD, Layout, find_layout
 from torchsysid.data.reading.table import Options, Table
 from torchsysid.errors import DataError
 
@@ -45,10 +46,10 @@ def read_text(path: Path, options: Options) -> Table:
         width = max(map(len, islice(source.rows(), layout.start, None)))
         frame = source.parse(layout.start, width, decimal or customary, options)
     frame = frame.iloc[:, : _width(frame, samples, layout, source.separator)]
-    frame, skipped = drop_blank(frame, *_inspect(frame, layout, source), options)
+    frame, doubt = drop_blank(frame, *_inspect(frame, layout, source), options)
     refuse_footer(frame, layout, options)
     names = layout.names + [""] * (frame.shape[1] - len(layout.names))
-    return Table(names, [frame[i] for i in frame], {}, decimal, customary, skipped)
+    return Table(names, [frame[i] for i in frame], {}, decimal, customary, doubt)
 
 
 def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -61,8 +62,8 @@ def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 def _separator(lines: list[str], options: Options) -> str:
     """The separator that puts most digits into whole values; on a tie, that fits the header."""
-    filled = [line for line in lines if line.strip()]
-    last = [line for line in filled if re.search(r"\d", line)][-10:]
+    last = [line for line in lines if re.search(r"\d", line)]
+    last = last[len(last) // 2 :][-10:]  # samples, rather than titles
 
     def digits(separator: str) -> int:
         found = (cell for row in split(last, separator) for cell in row)
@@ -72,8 +73,8 @@ def _separator(lines: list[str], options: Options) -> str:
     def fit(separator: str) -> tuple[bool, bool]:
         try:
             layout = find_layout(list(split(lines, separator)), options)
-        except DataError:
-            return False, False
+        except DataError:  # an open question must not hand the file to another separator
+            return True, any(len(row) > 1 for row in split(last, separator))
         several = layout.numeric[-1] > 0 and separator != options.decimal
         return len(layout.names) > layout.numeric[-1], several
 
@@ -159,26 +160,32 @@ def _width(frame: pd.DataFrame, head: list[list[str]], layout: Layout, separator
     return width
 
 
-def _inspect(frame: pd.DataFrame, layout: Layout, source: _Source) -> tuple[list[int], list[int]]:
-    """Find blank lines and rows of empty cells, and refuse rows that stop short.
+def _inspect(
+    frame: pd.DataFrame, layout: Layout, source: _Source
+) -> tuple[list[int], list[int], str]:
+    """Find blank lines and rows of empty cells, for `drop_blank`; refuse rows that stop short.
 
     pandas fills all three with NaN, so each has a NaN in the last column of values.
     """
     last = max((i for i in layout.numeric if i < frame.shape[1]), default=0)
+    later = (i for i in frame.columns[last + 1 :] if frame[i].dtype.kind == "f")
+    last = max((i for i in later if frame[i].count() > 1), default=last)
     column = frame[last]
-    suspects = column.index[column.isna().to_numpy()].tolist()
     if last == 0 and column.dtype.kind not in "biuf":
-        suspects = column.index[column.fillna("").astype(str).str.strip() == ""].tolist()
-    blank: list[int] = []
-    doubtful: list[int] = []
-    if not suspects:
-        return blank, doubtful
-    for number, row in zip(suspects, source.rows_at(suspects, frame.index[-1]), strict=False):
-        if not "".join(row).strip():
-            (doubtful if len(row) > 1 or frame.shape[1] == 1 else blank).append(number)
-        elif len(row) <= last:
-            raise DataError(
-                f"row {number}, starting {row[0][:40]!r}, has only {len(row)} of the table's "
-                f"{last + 1} cells. Complete it, with NaN for missing values, or delete it."
-            )
-    return blank, doubtful
+        column = column.mask(column.astype(str).str.strip() == "")
+    suspects = column.index[column.isna().to_numpy()].tolist()
+    rows = source.rows_at(suspects, frame.index[-1]) if suspects else iter(())
+    blank, empty, usual = [], [], "skip"
+    for number, row in zip(suspects, rows, strict=False):
+        if "".join(row).strip():
+            if len(row) <= last:
+                raise DataError(
+                    f"row {number}, starting {row[0][:40]!r}, has only {len(row)} of the table's "
+                    f"{last + 1} cells. Complete it, with NaN for missing values, or delete it."
+                )
+        elif len(row) > 1 or frame.shape[1] == 1:
+            empty.append(number)
+            usual = "missing" if row else usual  # a lone column's empty line has no cell
+        else:
+            blank.append(number)
+    return blank, empty, usual

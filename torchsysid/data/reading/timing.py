@@ -1,5 +1,6 @@
 """From a time column, of numbers or of dates, to the sampling grid."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from torchsysid.data.reading.table import Table
 from torchsysid.errors import DataError, SettingError
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_PACKED = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d([0-5]\d){1,2})?")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,12 @@ class Timing:
 
     def _numeric(self, stamps: pd.Series) -> Grid:
         values = stamps.to_numpy()
+        if not self.time_unit and all(_PACKED.fullmatch(f"{end:.15g}") for end in values[[0, -1]]):
+            form = "%Y%m%d%H%M%S"[: len(f"{values[0]:.0f}") - 2]
+            raise DataError(
+                f"the time {values[0]:.0f} in row {stamps.index[0]} may be a date or a count. "
+                f"Pass time_format={form!r}, or time_unit=."
+            )
         steps = np.diff(values.astype(np.int64, copy=False) if values.dtype.kind == "i" else values)
         steps = steps.astype(np.float64, copy=False)
         if self.time_unit:
