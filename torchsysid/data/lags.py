@@ -37,6 +37,13 @@ class Lags:
                 spec = _expand(spec, side, least)
             object.__setattr__(self, side, spec)
 
+    @property
+    def largest(self) -> int:
+        """The largest lag of any channel."""
+        specs: list[Any] = [self.y, self.u]
+        lists = [lags for s in specs for lags in (s.values() if isinstance(s, Mapping) else [s])]
+        return max((lag for lags in lists for lag in lags), default=0)
+
     def taps(self, outputs: Sequence[str], inputs: Sequence[str]) -> list[Tap]:
         """The regressors in order: outputs, then inputs, each with its lags ascending."""
         per_channel = _per_channel(self.y, outputs, "y") + _per_channel(self.u, inputs, "u")

@@ -16,6 +16,8 @@ from torchsysid.errors import DataError
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_columns, require_finite
 
+PREVIEW = 8192
+
 
 class Block(NamedTuple):
     """Regressors `X`, targets `Y` and, for an IV fit, instruments `Z`."""
@@ -41,9 +43,11 @@ class Rows(ABC):
 
     Attributes:
         names: The regressors' names, where they have any.
+        feedback: How many of the leading regressors are past outputs.
     """
 
     names: Sequence[str] = ()
+    feedback: int = 0
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -80,6 +84,11 @@ class Rows(ABC):
             raise DataError("Every regressor row touches a missing sample. Use fewer lags.")
         return block
 
+    @cached_property
+    def preview(self) -> Block:
+        """A sample that is large enough for statistics."""
+        return self.sample(PREVIEW)
+
     def scaled(self, features: Scaling, targets: Scaling) -> "Rows":
         """These rows in other units."""
         return _ScaledRows(self, features, targets)
@@ -88,8 +97,8 @@ class Rows(ABC):
 class MatrixRows(Rows):
     """Rows held in memory."""
 
-    def __init__(self, block: Block, names: Sequence[str] = ()) -> None:
-        self.block, self.names = block, names
+    def __init__(self, block: Block) -> None:
+        self.block = block
 
     @classmethod
     def checked(cls, X: Any, Y: Any, Z: Any = None, device: Any = None) -> "MatrixRows":
@@ -143,6 +152,7 @@ class LaggedRows(Rows):
     ) -> None:
         self.taps, self.names = taps, names
         self.reach = max(tap.lag for tap in taps)
+        self.feedback = sum(tap.channel < records[0].n_y for tap in taps)
         self.features = scaling.pick([tap.channel for tap in taps])
         self.targets = scaling.pick(slice(records[0].n_y))
         pairs = zip(records, instruments or [None] * len(records), strict=True)
@@ -196,7 +206,8 @@ def lagged(record: IOData, taps: Sequence[Tap], times: slice | Tensor) -> Tensor
 
 class _ScaledRows(Rows):
     def __init__(self, rows: Rows, features: Scaling, targets: Scaling) -> None:
-        self.rows, self.features, self.targets, self.names = rows, features, targets, rows.names
+        self.rows, self.features, self.targets = rows, features, targets
+        self.names, self.feedback = rows.names, rows.feedback
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -1,6 +1,7 @@
 """Standardisation of channels."""
 
 from collections.abc import Iterable
+from statistics import NormalDist
 from typing import NamedTuple, Self
 
 import torch
@@ -8,8 +9,6 @@ from torch import Tensor
 
 from torchsysid.data.record import spans
 from torchsysid.support import ranks
-
-MAD_TO_STD = 1.4826
 
 
 class Scaling(NamedTuple):
@@ -28,7 +27,7 @@ class Scaling(NamedTuple):
         """Mean and standard deviation, ignoring NaN; over all ranks if `pooled`."""
         parts = []
         for signal in signals:
-            for span in spans(len(signal)):
+            for span in spans(max(len(signal), 1)):
                 block = signal[span].double().T.contiguous()
                 count = (block == block).sum(1)
                 mean = block.nansum(1) / count.clamp(min=1)
@@ -60,6 +59,16 @@ class Scaling(NamedTuple):
         """The single scaling that applies `first` and then this one."""
         return Scaling(first.undo(self.shift), first.scale * self.scale)
 
-    def pick(self, channels: list[int] | slice) -> "Scaling":
+    def pick(self, channels: list[int] | slice | Tensor) -> "Scaling":
         """The scaling of some channels."""
         return Scaling(self.shift[channels], self.scale[channels])
+
+
+def robust_std(errors: Tensor, quantile: float = 0.5) -> Tensor:
+    """Per column, the deviation of a Gaussian that has the same `quantile` of `|errors|`."""
+    size = errors.detach().abs().T.contiguous()
+    present = (size == size).sum(1).tolist()
+    picks = [
+        row.kthvalue(int(quantile * n) + 1).values for row, n in zip(size, present, strict=True)
+    ]
+    return torch.stack(picks).nan_to_num(0.0) / NormalDist().inv_cdf((1 + quantile) / 2)

@@ -29,6 +29,16 @@ def across_ranks(enabled: bool = True) -> Iterator[None]:
         _shared.reset(token)
 
 
+@contextmanager
+def alone() -> Iterator[None]:
+    """Suspend `across_ranks`, for work that each rank does by itself."""
+    token = _shared.set(False)
+    try:
+        yield
+    finally:
+        _shared.reset(token)
+
+
 def shared() -> bool:
     """Whether the ranks are fitting together."""
     return _shared.get()

@@ -1,0 +1,1 @@
+"""Dynamic models: a regressor, wired into a feedback loop."""

@@ -1,0 +1,153 @@
+"""IV4-LS-SVM: an LS-SVM whose bias under output noise is removed by instrumental variables."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchsysid.data.lags import Lags
+from torchsysid.data.record import IOData, spans
+from torchsysid.data.rows import PREVIEW
+from torchsysid.data.scaling import Scaling
+from torchsysid.dynamics.narx import NARX
+from torchsysid.dynamics.stability import stabilize
+from torchsysid.errors import SettingError
+from torchsysid.kernels import Gaussian, Kernel, Linear, Sum
+from torchsysid.regressors.lssvm import LSSVM
+from torchsysid.solvers.tuning import unset_widths
+from torchsysid.support import ranks
+from torchsysid.support.checks import as_array, require_choice, require_positive
+
+RUNAWAY = 20  # standard deviations from the mean at which a simulation has diverged
+GAMMAS = [10.0**exponent for exponent in range(-1, 8)]
+
+
+class IV4LSSVM(NARX):
+    """Algorithm 1 of the IV paper.
+
+    An LS-SVM is fitted and simulated. Its output, which is free of the measurement noise,
+    replaces the measured one in the instruments of a second, IV solve. If that simulation
+    diverges, a stable linear model's is used, and `info["instrument"]` says so.
+
+    Args:
+        kernel: As in `LSSVM`; the default is `Linear() + Gaussian()`.
+        lags: The regressors.
+        gamma: Of the IV solve. Larger means less regularisation; it is not scikit-learn's
+            `gamma`. A missing gamma or width is chosen by the free-run error on the last
+            quarter of the data.
+        gamma_ls: Of the first LS-SVM; by default chosen by leave-one-out error.
+        bias: As in `LSSVM`, like `solver` and `max_rank`.
+        scale: As in `NARX`, like `despike`.
+    """
+
+    regressor: LSSVM
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        lags: Lags | None = None,
+        gamma: float | None = None,
+        gamma_ls: float | None = None,
+        *,
+        bias: bool = True,
+        scale: bool = True,
+        solver: str = "auto",
+        max_rank: int | None = None,
+        despike: bool = True,
+    ) -> None:
+        require_positive("gamma_ls", gamma_ls)
+        require_choice("solver", solver, ("auto", "dense", "lowrank"))
+        if lags is None:
+            raise SettingError("IV4LSSVM needs lags, such as lags=tsi.Lags(y=2, u=2).")
+        regressor = LSSVM(kernel, gamma, bias=bias, solver=solver, max_rank=max_rank)
+        super().__init__(regressor, lags, scale, despike=despike)
+        self.kernel, self.gamma, self.gamma_ls = kernel, gamma, gamma_ls
+        self.bias, self.solver, self.max_rank = bias, solver, max_rank
+
+    @torch.no_grad()
+    def _fit(self, records: list[IOData], **options: Any) -> None:
+        final = self.regressor
+        try:
+            instruments, kernel, rank = self._instruments(records)
+            kernel, gamma = self._settings(records, instruments, kernel)
+        finally:
+            self.regressor = final
+        # The settings that were left open are filled in for this fit only.
+        solved = LSSVM(kernel, gamma, bias=self.bias, solver=self.solver, max_rank=rank)
+        final.load_state_dict(solved.fit_rows(self.rows(records, instruments)).state_dict())
+        final.to(self.mean.device)
+
+    def _instruments(self, records: list[IOData]) -> tuple[list[IOData], Sum, int | None]:
+        """Steps 1 and 2; also the kernel and the rank limit that the LS-SVM settled on."""
+        rows, kernel = self.rows(records), self.kernel or Linear() + Gaussian()
+        first = LSSVM(
+            kernel, self.gamma_ls, bias=self.bias, solver=self.solver, max_rank=self.max_rank
+        )
+        self.regressor = first.fit_rows(rows)
+        instruments, self.info["instrument"] = self._simulated(records), "LS-SVM"
+        if instruments is None:
+            self.regressor, self.info["instrument"] = LSSVM(Linear(), 1e3).fit_rows(rows), "linear"
+            stabilize(self, 0.99)
+            instruments = self._simulated(records, limit=np.inf)
+        assert instruments is not None
+        rank = (
+            first.info["max_rank"]
+            if self.gamma is None or not first.info["exact"]
+            else self.max_rank
+        )
+        return instruments, first.fitted_kernel, rank
+
+    def _simulated(self, records: list[IOData], limit: float = RUNAWAY) -> list[IOData] | None:
+        """The records with the present regressor's free run as outputs; `None` if it diverges."""
+        loop, n, results, bounded = self.loop(), self.warmup, [], True
+        mean, std = (as_array(part[: self.n_y]) for part in (self.mean, self.std))
+        for record in records:
+            results.append(result := record.with_blank_outputs())
+            result.y.copy_(record.y)
+            for stretch in record.stretches():
+                if stretch.stop - stretch.start <= n:
+                    continue
+                state = as_array(self.starting_states([record[stretch]]))
+                for span in spans(stretch.stop, start=stretch.start + n):
+                    y, state, _ = loop.run(state, as_array(record.u[None, span]))
+                    result.y[span] = torch.from_numpy(y[0])
+                    bounded = bounded and bool((np.abs(y - mean) <= limit * std).all())
+        return results if all(ranks.each(bounded)) else None
+
+    def _settings(
+        self, records: list[IOData], instruments: list[IOData], kernel: Sum
+    ) -> tuple[Sum, float]:
+        """The kernel and gamma of the IV solve; those left open, by held-out free-run error."""
+        rows = self.rows(records)
+        asked = (self.kernel or Linear() + Gaussian()).resolve(
+            len(self.taps), rows.names, rows.feedback
+        )
+        free = unset_widths(asked)
+        if self.gamma and not free:
+            return kernel, self.gamma
+        kept = [slice(min(len(record), 4 * PREVIEW) * 3 // 4) for record in records]
+        early = [
+            [r[part] for r, part in zip(rs, kept, strict=True)] for rs in (records, instruments)
+        ]
+        late = [r[part.stop : part.stop + PREVIEW] for r, part in zip(records, kept, strict=True)]
+        rows, scores = self.rows(*early), {}
+        for factor in (1, 2, 0.5, 4) if free else (1,):
+            terms = [
+                replace(t, width=t.width * factor) if i in free else t
+                for i, t in enumerate(kernel.terms)
+            ]
+            self.regressor = LSSVM(
+                trial := Sum(tuple(terms)), bias=self.bias, max_rank=self.max_rank
+            )
+            for gamma in self.regressor.sweep(rows, [self.gamma] if self.gamma else GAMMAS):
+                scores[trial, gamma] = self._error(late)
+        return min(scores, key=lambda key: scores[key])
+
+    def _error(self, records: list[IOData]) -> float:
+        runs = self._simulated(records)
+        if runs is None:
+            return np.inf
+        units = Scaling(self.mean, self.std).pick(slice(self.n_y))
+        errors = torch.cat([run.y - record.y for run, record in zip(runs, records, strict=True)])
+        return float(ranks.total((errors / units.scale).square().nansum()))

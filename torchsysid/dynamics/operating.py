@@ -1,0 +1,132 @@
+"""Steady states, and the linearisation around them."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchsysid.errors import SolverError
+
+if TYPE_CHECKING:
+    from torchsysid.dynamics.model import DynamicModel
+
+SETTLING_STEPS = (0, 200, 5000)  # of a free run, each followed by Newton's method
+
+
+class OperatingPoint(NamedTuple):
+    """A state, the input applied in it, and the output."""
+
+    state: Tensor
+    u: Tensor
+    y: Tensor
+
+
+@dataclass(frozen=True)
+class Linearization:
+    """`δx[k+1] = A δx[k] + B δu[k]` and `δy[k] = C δx[k] + D δu[k]`, around `point`."""
+
+    A: Tensor
+    B: Tensor
+    C: Tensor
+    D: Tensor
+    point: OperatingPoint
+    dt: float | None
+
+    @property
+    def poles(self) -> Tensor:
+        """The eigenvalues of `A`. Each past input that a NARX model stores adds one at zero."""
+        return torch.linalg.eigvals(self.A)
+
+    @property
+    def stable(self) -> Tensor:
+        """Whether all poles lie inside the unit circle."""
+        return (self.poles.abs() < 1).all(-1)
+
+    @property
+    def gain(self) -> Tensor:
+        """The static gain, `(n_y, n_u)`; not finite at an integrator."""
+        return self.C @ _settle(self.A, self.B) + self.D
+
+
+def linearize(model: "DynamicModel", state: Tensor, u: Tensor) -> Linearization:
+    """The derivatives of `step`, from one backward pass over a copy for each of its results."""
+    n, n_y = state.shape[-1], model.n_y
+    with torch.inference_mode(False), torch.enable_grad():
+        point = torch.cat([state.expand(*u.shape[:-1], n), u], -1).detach().clone()
+        copies = point[..., None, :].repeat_interleave(n + n_y, -2).requires_grad_()
+        y, after = model.step(copies[..., :n], copies[..., n:])
+        (J,) = torch.autograd.grad(torch.cat([after, y], -1).diagonal(0, -2, -1).sum(), copies)
+    at = OperatingPoint(point[..., :n], point[..., n:], y.detach()[..., 0, :])
+    return Linearization(
+        J[..., :n, :n], J[..., :n, n:], J[..., n:, :n], J[..., n:, n:], at, model.dt
+    )
+
+
+def steady_state(model: "DynamicModel", u: Tensor) -> OperatingPoint:
+    """The equilibrium under constant `(..., n_u)` inputs: a stable one where there is a choice."""
+    inputs = u.reshape(u.shape[:-1].numel(), u.shape[-1])
+    with torch.no_grad():
+        state = torch.stack([_equilibrium(model, row) for row in inputs])
+    # One more Newton step changes nothing, but carries the implicit function's gradient.
+    residual = model.step(state, inputs)[1] - state
+    state = state + _settle(linearize(model, state, inputs).A, residual[..., None])[..., 0]
+    state = state.reshape(*u.shape[:-1], state.shape[-1])
+    return OperatingPoint(state, u, model.step(state, u)[0])
+
+
+def _equilibrium(model: "DynamicModel", u: Tensor) -> Tensor:
+    level, spread = model.state_scaling()
+    unstable = None
+    for steps in SETTLING_STEPS[1 if model.built_in else 0 :]:
+        state = _newton(model, _after(model, level, u, steps), u)
+        if state is None:
+            state = _newton(model, level, u)
+        if state is None:
+            continue
+        local = linearize(model, state, u)
+        # An identified integrator has a pole just off 1, and so a spurious, remote equilibrium.
+        distance = (local.poles - 1).abs()
+        remote = ((state - level).abs() > 10 * spread)[: model.wiring().live].any()
+        if (distance < 1e-9).any() or (remote and (distance < 1e-3).any()):
+            continue
+        if local.stable:
+            return state
+        unstable = state
+    if unstable is not None:
+        return unstable
+    raise SolverError(
+        f"The model has no steady state at u = {u.tolist()}; it may contain an integrator. "
+        "Pass y0= to simulate, or state= to linearize."
+    )
+
+
+def _after(model: "DynamicModel", state: Tensor, u: Tensor, steps: int) -> Tensor:
+    if model.built_in:
+        inputs = u.double().expand(1, steps, -1).contiguous().numpy(force=True)
+        return torch.from_numpy(
+            model.loop().run(state[None].numpy(force=True), inputs).state[0]
+        ).to(u)
+    for _ in range(steps):
+        state = model.step(state, u)[1]
+    return state
+
+
+def _newton(model: "DynamicModel", state: Tensor, u: Tensor) -> Tensor | None:
+    level, spread = model.state_scaling()
+    resolution = max(100 * torch.finfo(state.dtype).eps, 1e-9)
+    for _ in range(30):
+        if not state.isfinite().all():
+            break
+        residual = model.step(state, u)[1] - state
+        if (
+            residual.abs() <= resolution * (spread + (state - level).abs()) + 1e-14 * state.abs()
+        ).all():
+            return state
+        state = state + _settle(linearize(model, state, u).A, residual[:, None])[:, 0]
+    return None
+
+
+def _settle(A: Tensor, B: Tensor) -> Tensor:
+    """`(I - A)⁻¹ B`."""
+    return torch.linalg.solve_ex(torch.eye(A.shape[-1]).to(A) - A, B).result

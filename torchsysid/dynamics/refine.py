@@ -1,0 +1,169 @@
+"""Training on the free-run error."""
+
+import copy
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from torchsysid.data.record import IOData, Records
+from torchsysid.data.scaling import Scaling
+from torchsysid.data.spikes import despike
+from torchsysid.dynamics.freerun import LONGEST, FreeRunError, cut
+from torchsysid.dynamics.model import DynamicModel
+from torchsysid.dynamics.narx import NARX, count_missing
+from torchsysid.dynamics.stability import excess
+from torchsysid.regressors.expansion import Expansion
+from torchsysid.regressors.rbfn import RBFN
+from torchsysid.support import ranks
+from torchsysid.support.checks import require_count, require_positive
+from torchsysid.training.loss import logistic_loss
+from torchsysid.training.objective import Plan, Prior, Stage, flatten
+
+M = TypeVar("M", bound=DynamicModel)
+
+MAX_RANK = 300  # of a kernel model under training
+PIECES = 64  # the most pieces in a stage of short runs
+WORK = 4e11  # samples × parameters² that default training spends, at most
+
+
+def refine(
+    model: M,
+    data: Records,
+    *,
+    epochs: int | None = None,
+    prior: float = 1.0,
+    validation: Records | None = None,
+    log_dir: str | os.PathLike[str] | None = None,
+) -> M:
+    """Train a copy of a fitted model on its free-run error, by Levenberg-Marquardt.
+
+    The result is never worse than the start, both judged by the logistic loss at the final β.
+    `info["refined"]` is false if the start was the better one.
+
+    Args:
+        model: A `NARX` with a built-in regressor, an `IV4LSSVM` or a `StateSpace`.
+        data: One or several recordings.
+        epochs: The most epochs on whole records; by default up to 100, fewer for large problems.
+        prior: The strength of the pull towards a tame model. Raise it for short records.
+        validation: Data to score in TensorBoard.
+        log_dir: Where to write TensorBoard logs.
+    """
+    from torchsysid.training.runner import train
+
+    require_count("epochs", epochs)
+    require_positive("prior", prior, or_zero=True)
+    model.flat()
+    records = model.match(data)
+    screened = [despike(record) for record in records]
+    guides = [record for record, _ in screened]
+    with torch.inference_mode(False):
+        start, trained = (copy.deepcopy(model).double().requires_grad_() for _ in range(2))
+    plan = free_run_plan(trained, records, guides, epochs, prior)
+    held = validation and FreeRunError(trained, cut(model.match(validation), model.lead_in))
+    units = Scaling(torch.zeros_like(model.std), model.std).pick(slice(model.n_y))
+    options: dict[str, Any] = {"validation": held, "log_dir": log_dir, "units": units}
+    info = train(trained, plan, plan.epochs, names=model.output_names, optimizer="lm", **options)
+
+    beta = trained.mean.new_tensor(info["beta"])
+    after = _settled(plan.objective(len(plan.stages) - 1), beta)  # type: ignore[arg-type]
+    before = _settled(
+        FreeRunError(start, *(cut(r, model.lead_in) for r in (records, guides))), beta
+    )
+    better = _loss(after, beta) <= _loss(before, beta)
+    result, errors = (trained, after) if better else (start, before)
+    if isinstance(result, NARX) and isinstance(result.regressor, Expansion):
+        result.regressor.center_terms(result.rows(guides).preview.X.to(beta))
+    return result.trained_on(
+        guides,
+        **info,
+        refined=better,
+        missing=sum(ranks.each(sum(map(count_missing, records)))),
+        spikes=sum(ranks.each(sum(count for _, count in screened))),
+        downweighted=int(ranks.total((errors.square() > beta).any(1).sum())),
+    ).to(model.mean.dtype)
+
+
+@torch.no_grad()
+def free_run_plan(
+    model: DynamicModel,
+    records: Sequence[IOData],
+    guides: Sequence[IOData],
+    epochs: int | None = None,
+    strength: float = 1.0,
+    horizon: int = LONGEST,
+    samples: int | None = None,
+) -> Plan:
+    """Lay out the free-run training of `model`; a kernel model is condensed for it first.
+
+    Args:
+        model: The model, which is trained in place.
+        records: The data.
+        guides: The same data with its spikes marked as missing.
+        epochs: As in `refine`.
+        strength: Of the prior.
+        horizon: The longest run.
+        samples: Train on about this many samples only.
+    """
+    prior = _prior(model, guides, strength)
+    longest = max(ranks.each(max(map(len, records))))
+    radius = 1 + 0.1 / longest
+    # Only Gaussian atoms are bounded, and a linear part that starts unstable may be needed.
+    guarded = prior.directions is None and "linear" in model.regressor.free()  # type: ignore[operator]
+    guarded = guarded and excess(model.loop(), radius + 1e-3)[0].size == 0
+
+    def objective(length: int, count: int | None) -> FreeRunError:
+        pieces = (cut(data, model.lead_in, length, count) for data in (records, guides))
+        return FreeRunError(model, *pieces, prior.directions, radius if guarded else None)  # type: ignore[arg-type]
+
+    # A run that strays has useless gradients: shorten it until it does not, then grow it back.
+    stages, length = [], min(horizon, longest)
+    while length > 8 and _strays(objective(length, min(PIECES * length, samples or 4 * LONGEST))):
+        length = max(length // 4, 8)
+        count = min(PIECES * length, samples or LONGEST)
+        stages.insert(0, Stage(partial(objective, length, count), 8))
+    if epochs is None:
+        total = samples or sum(ranks.each(sum(map(len, records))))
+        epochs = int(min(max(WORK / (total * model.n_y * len(prior.precision) ** 2), 10), 100))
+    return Plan([*stages, Stage(partial(objective, horizon, samples), epochs)], prior, 1e-4)
+
+
+def _prior(model: DynamicModel, records: Sequence[IOData], strength: float) -> Prior:
+    regressor = model.regressor
+    if isinstance(regressor, RBFN):
+        return regressor.belief(strength)
+    assert isinstance(model, NARX) and isinstance(regressor, Expansion)
+    directions = regressor.condense(model.rows(records).preview.X.to(model.mean), MAX_RANK)
+    inverse = torch.linalg.pinv(directions, rtol=1e-14)
+    rho = inverse @ flatten(list(regressor.free().values()))
+    precision = torch.full_like(rho, strength / max(1.0, float(rho.square().sum()) / model.n_y / 4))
+    precision[: model.n_y] = 0  # the bias
+    return Prior(directions.new_zeros(len(directions)), precision, directions, inverse)
+
+
+def _strays(objective: FreeRunError) -> bool:
+    """Whether a run overflows, or does worse than the mean would over much of its length."""
+    size = objective.residuals().abs()
+    counts = torch.stack([(size > 1).sum(), (size > 100).sum(), (size >= 0).sum()])
+    large, huge, known = ranks.total(counts).tolist()
+    return large > 0.3 * known or huge > 0.1 * known or any(ranks.each(objective.overflowed))
+
+
+def _settled(objective: FreeRunError, beta: Tensor) -> Tensor:
+    """The residuals once the initial states, and nothing else, have been fitted."""
+    best = objective.residuals()
+    for _ in range(2):
+        matrix, _ = objective.normal_equations(beta)
+        objective.follow(0 * matrix[-1, :-1], 1.0)
+        errors = objective.residuals()
+        if _loss(errors, beta) >= _loss(best, beta):
+            break
+        best = errors
+    return best
+
+
+def _loss(errors: Tensor, beta: Tensor) -> float:
+    return float(ranks.total(logistic_loss(errors, beta).sum()))

@@ -1,0 +1,52 @@
+"""How a regressor is wired into a feedback loop."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from torchsysid.data.lags import Tap
+
+
+class Wiring(NamedTuple):
+    """One step of any model, as picks from the pool `[state, u, f]`.
+
+        f = regressor(pool[features]);   y = f[-n_y:];   next state = pool[shifts]
+
+    A state-space model's `f` holds its next state; a NARX model's state is a shift register.
+
+    Attributes:
+        live: How many of the leading states depend on `f`. The rest are past inputs.
+    """
+
+    features: np.ndarray
+    shifts: np.ndarray
+    live: int
+    n_u: int
+    n_y: int
+
+    @classmethod
+    def shift_register(cls, taps: Sequence[Tap], n_u: int, n_y: int) -> "Wiring":
+        """A NARX model, whose state is `register(taps)`."""
+        held = register(taps)
+        where = {tap: i for i, tap in enumerate(held)}
+        where |= {Tap(n_y + i, 0): len(held) + i for i in range(n_u)}
+        where |= {Tap(i, 0): len(held) + n_u + i for i in range(n_y)}
+        return cls(
+            np.array([where[tap] for tap in taps], np.int64),
+            np.array([where[Tap(channel, lag - 1)] for channel, lag in held], np.int64),
+            sum(tap.channel < n_y for tap in held),
+            n_u,
+            n_y,
+        )
+
+    @classmethod
+    def state_space(cls, order: int, n_u: int, n_y: int) -> "Wiring":
+        """`(x[k+1], y[k]) = regressor(x[k], u[k])`."""
+        return cls(np.arange(order + n_u), order + n_u + np.arange(order), order, n_u, n_y)
+
+
+def register(taps: Sequence[Tap]) -> list[Tap]:
+    """Every past sample that must be remembered: per channel, lags 1 up to the largest."""
+    deepest = dict(sorted(taps))
+    return [Tap(channel, lag + 1) for channel, most in deepest.items() for lag in range(most)]

@@ -1,0 +1,119 @@
+"""What RBFN, SVR and LSSVM share: they store a flat form and evaluate it."""
+
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from torchsysid.data.rows import Rows
+from torchsysid.data.scaling import Scaling
+from torchsysid.errors import DataError, NotFittedError, PrecisionError
+from torchsysid.regressors.flat import PARAMETERS, Flat, Group
+from torchsysid.support.checks import as_tensor
+from torchsysid.support.module import FittedModule
+
+ROUNDING_LIMIT = 1e-4  # of the output's scale, in one evaluation
+_SCALINGS = ("x_shift", "x_scale", "y_shift", "y_scale")
+
+
+class Regressor(FittedModule):
+    """A static map from `(..., features)` to `(..., outputs)`.
+
+    The tensors of `Flat` are attributes; those that training may change are parameters.
+    """
+
+    x_shift: Tensor
+    x_scale: Tensor
+    y_shift: Tensor
+    y_scale: Tensor
+    bias: Tensor
+    linear: Tensor
+    weights: Tensor
+    centers: Tensor
+    widths: Tensor
+    projection: Tensor
+
+    trains: ClassVar[bool] = False  # whether `fit` is iterative, and so takes training options
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in _SCALINGS + PARAMETERS:
+            self.put(name, torch.zeros(0, dtype=torch.float64))
+
+    def fit_rows(self, rows: Rows, **options: Any) -> Self:
+        """`fit` on rows that are served a block at a time."""
+        raise NotImplementedError
+
+    @property
+    def fitted(self) -> bool:
+        """Whether the regressor can be evaluated."""
+        return "groups" in self.facts
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """How the last fit went."""
+        return self.facts.get("info", {})
+
+    def flat(self) -> Flat:
+        """The flat form, which shares this module's tensors."""
+        if not self.fitted:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit first.")
+        return Flat(
+            Scaling(self.x_shift, self.x_scale),
+            Scaling(self.y_shift, self.y_scale),
+            self.bias,
+            self.linear,
+            self.weights,
+            self.centers,
+            self.widths,
+            self.projection,
+            tuple([Group(*group) for group in self.facts["groups"]]),
+        )
+
+    def adopt(self, flat: Flat, free: Collection[str], **facts: Any) -> Self:
+        """Become `flat`, with the tensors named in `free` as parameters."""
+        for name, value in zip(_SCALINGS, (*flat.inputs, *flat.outputs), strict=True):
+            self.put(name, value)
+        for name in PARAMETERS:
+            self.put(name, getattr(flat, name), name in free and getattr(flat, name).numel() > 0)
+        self.facts = {"groups": [list(group) for group in flat.groups], **facts}
+        return self
+
+    def free(self) -> dict[str, Tensor]:
+        """The parameters that training may change, in the order of a Jacobian's columns."""
+        held = {name: getattr(self, name) for name in PARAMETERS}
+        return {name: tensor for name, tensor in held.items() if tensor.requires_grad}
+
+    def forward(self, X: Any) -> Tensor:
+        """Evaluate at `(..., features)` points."""
+        return self._evaluate(self.flat(), X)
+
+    def _evaluate(self, flat: Flat, X: Any) -> Tensor:
+        X = as_tensor(X, "X", flat.bias)
+        if X.ndim == 0 or X.shape[-1] != len(flat.linear):
+            raise DataError(f"X must be (..., {len(flat.linear)}), got {tuple(X.shape)}.")
+        size = max(64, (1 << (25 if X.is_cuda else 19)) // max(len(flat.weights), 1))
+        if torch.compiler.is_compiling() or X.numel() <= size * X.shape[-1]:
+            return flat(X)
+        blocks = [flat(block) for block in X.flatten(0, -2).split(size)]
+        return torch.cat(blocks).unflatten(0, X.shape[:-1])
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        if self.fitted:
+            require_precision(self.flat(), fn)
+        return super()._apply(fn, recurse)
+
+
+def require_precision(flat: Flat, convert: Callable[[Tensor], Tensor]) -> None:
+    """Refuse a conversion to a floating-point type in which `flat` would be inaccurate."""
+    before, after = torch.finfo(flat.bias.dtype), convert(flat.bias.detach().clone()).dtype
+    if (
+        torch.finfo(after).eps > before.eps
+        and (error := flat.rounding_error(after)) > ROUNDING_LIMIT
+    ):
+        raise PrecisionError(
+            f"In {after} this model's rounding error would be about {error:.0e} of the output's "
+            "scale, because large numbers cancel in it. Keep it in float64, or fit a more "
+            "strongly regularised model to signals without a large offset."
+        )

@@ -1,0 +1,199 @@
+"""The flat form and its derivatives at one point, for compiled loops to inline."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from torchsysid.regressors.flat import PARAMETERS, Flat
+from torchsysid.support.checks import as_array
+from torchsysid.support.jit import inline, jit
+
+
+class Packed(NamedTuple):
+    """A `Flat` as arrays. Matrices are transposed, so that inner loops run along their rows."""
+
+    inputs: np.ndarray  # rows: shift, 1 / scale
+    outputs: np.ndarray  # rows: shift, scale, bias
+    linear: np.ndarray
+    weights: np.ndarray
+    centers: np.ndarray
+    shapes: np.ndarray  # rows: 1 / width², 1 / width, the polynomial's offset
+    projection: np.ndarray
+    groups: np.ndarray
+
+
+# The rows of the scratch array that `evaluate` fills and `differentiate` reads.
+X, V, Z, ATOM, SLOPE, DISTANCE, F, DZ, DX, PULL = range(10)
+
+
+def pack(flat: Flat) -> Packed:
+    """Copy a flat form to the host."""
+    shift, scale, y_shift, y_scale = map(as_array, (*flat.inputs, *flat.outputs))
+    widths = as_array(flat.widths)
+    offsets = np.zeros(len(widths))
+    for group in flat.groups:
+        offsets[group.atoms] = group.offset
+    return Packed(
+        np.array([shift, 1 / scale]),
+        np.array([y_shift, y_scale, as_array(flat.bias)]),
+        as_array(flat.linear).T.copy(),
+        as_array(flat.weights).T.copy(),
+        as_array(flat.centers).T.copy(),
+        np.array([widths**-2, 1 / widths, offsets]),
+        as_array(flat.projection).T.copy(),
+        np.array([group[:5] for group in flat.groups], dtype=np.int64).reshape(-1, 5),
+    )
+
+
+def scratch(net: Packed) -> np.ndarray:
+    """Working memory for one loop."""
+    return np.zeros((10, max(*net.linear.shape, *net.weights.shape, len(net.projection))))
+
+
+def layout(flat: Flat, free: Collection[str]) -> np.ndarray:
+    """Where each of `PARAMETERS` starts in a Jacobian row (-1 if fixed), then the row's length."""
+    starts, at = [], 0
+    for name in PARAMETERS:
+        starts.append(at if name in free else -1)
+        at += getattr(flat, name).numel() if name in free else 0
+    return np.array([*starts, at], dtype=np.int64)
+
+
+@inline
+def evaluate(net: Packed, work: np.ndarray) -> None:
+    """Read the features from `work[X]` and leave the outputs in `work[F]`."""
+    inputs, outputs, linear, weights, centers, shapes, projection, groups = net
+    n_out, n_in = linear.shape
+    for j in range(n_in):
+        work[V, j] = (work[X, j] - inputs[0, j]) * inputs[1, j]
+    for q in range(len(projection)):
+        z = 0.0
+        for j in range(n_in):
+            z += projection[q, j] * work[V, j]
+        work[Z, q] = z
+    for g in range(len(groups)):
+        # Unsigned indices spare the test for negative ones, which would stop vectorisation.
+        first, stop = np.uint64(groups[g, 0]), np.uint64(groups[g, 0] + groups[g, 1])
+        start, size, degree = groups[g, 2], groups[g, 3], groups[g, 4]
+        for i in range(first, stop):
+            work[DISTANCE, i] = shapes[2, i]
+        for q in range(size):
+            z = work[Z, start + q]
+            if degree:
+                for i in range(first, stop):
+                    work[DISTANCE, i] += z * centers[q, i]
+            else:
+                for i in range(first, stop):
+                    work[DISTANCE, i] += (z - centers[q, i]) ** 2
+        if degree:
+            for i in range(first, stop):
+                work[SLOPE, i] = 1.0
+            for _ in range(degree - 1):
+                for i in range(first, stop):
+                    work[SLOPE, i] *= work[DISTANCE, i]
+            for i in range(first, stop):
+                work[ATOM, i] = work[SLOPE, i] * work[DISTANCE, i]
+        else:
+            for i in range(first, stop):
+                exponent = -0.5 * work[DISTANCE, i] * shapes[0, i]
+                work[ATOM, i] = 0.0 if exponent < -100 else np.exp(exponent)
+    for o in range(n_out):
+        total = outputs[2, o]
+        for j in range(n_in):
+            total += linear[o, j] * work[V, j]
+        for i in range(weights.shape[1]):
+            total += weights[o, i] * work[ATOM, i]
+        work[F, o] = outputs[0, o] + outputs[1, o] * total
+
+
+@inline
+def differentiate(
+    net: Packed, work: np.ndarray, o: int, starts: np.ndarray, J: np.ndarray, row: int
+) -> None:
+    """After `evaluate`, differentiate output `o`.
+
+    The gradient in the features goes to `work[DX]`, and that in the free parameters is added
+    to `J[row]`.
+    """
+    inputs, outputs, linear, weights, centers, shapes, projection, groups = net
+    n_out, n_in = linear.shape
+    gain = outputs[1, o]
+    for g in range(len(groups)):
+        first, stop = np.uint64(groups[g, 0]), np.uint64(groups[g, 0] + groups[g, 1])
+        start, size, degree = groups[g, 2], groups[g, 3], groups[g, 4]
+        for i in range(first, stop):
+            slope = degree * work[SLOPE, i] if degree else work[ATOM, i] * shapes[0, i]
+            work[PULL, i] = gain * weights[o, i] * slope
+        for q in range(size):
+            z, total = 0.0 if degree else work[Z, start + q], 0.0
+            for i in range(first, stop):
+                total += work[PULL, i] * (centers[q, i] - z)
+            work[DZ, start + q] = total
+            if starts[3] >= 0:  # only Gaussian atoms are ever free to move
+                for i in range(first, stop):
+                    at = np.uint64(starts[3] + q) + i * np.uint64(len(centers))
+                    J[row, at] += work[PULL, i] * (z - centers[q, i])
+    for j in range(n_in):
+        work[DX, j] = gain * linear[o, j]
+    for q in range(len(projection)):
+        for j in range(n_in):
+            work[DX, j] += projection[q, j] * work[DZ, q]
+    for j in range(n_in):
+        work[DX, j] *= inputs[1, j]
+
+    if starts[0] >= 0:
+        J[row, starts[0] + o] += gain
+    if starts[1] >= 0:
+        for j in range(n_in):
+            J[row, np.uint64(starts[1] + j * n_out + o)] += gain * work[V, j]
+    if starts[2] >= 0:
+        for k in range(weights.shape[1]):
+            J[row, np.uint64(starts[2] + k * n_out + o)] += gain * work[ATOM, k]
+    if starts[4] >= 0:
+        for k in range(weights.shape[1]):
+            J[row, np.uint64(starts[4] + k)] += work[PULL, k] * work[DISTANCE, k] * shapes[1, k]
+    if starts[5] >= 0:
+        for q in range(len(projection)):
+            for j in range(n_in):
+                J[row, np.uint64(starts[5] + j * len(projection) + q)] += work[V, j] * work[DZ, q]
+
+
+@inline
+def weigh(J: np.ndarray, row: int, error: float, beta: float) -> None:
+    """Append the residual to a Jacobian row and scale both by the root of its logistic weight."""
+    J[row, J.shape[1] - 1] = error
+    root = 1 / np.sqrt(1 + error * error / beta)
+    for p in range(J.shape[1]):
+        J[row, p] = root * J[row, p] if root > 0 else 0.0
+
+
+@jit
+def static_pass(
+    net: Packed,
+    work: np.ndarray,
+    points: np.ndarray,
+    errors: np.ndarray,
+    starts: np.ndarray,
+    beta: np.ndarray,
+    J: np.ndarray,
+) -> None:
+    """Turn the targets in `errors` into residuals and, unless it is empty, fill `J` by `weigh`."""
+    n_out = errors.shape[1]
+    for k in range(len(points)):
+        for j in range(points.shape[1]):
+            work[X, j] = points[k, j]
+        evaluate(net, work)
+        for o in range(n_out):
+            errors[k, o] -= np.inf if np.isnan(work[F, o]) else work[F, o]
+            if len(J):
+                row = k * n_out + o
+                for p in range(J.shape[1]):
+                    J[row, p] = 0.0
+                differentiate(net, work, o, starts, J, row)
+                weigh(J, row, errors[k, o], beta[o])
+
+
+def chunk_rows(parameters: int, outputs: int) -> int:
+    """Samples per Jacobian chunk: it should stay in the cache, yet outweigh its Gram matrix."""
+    return max((1 << 17) // (parameters + 1), 2 * parameters) // outputs + 1

@@ -1,0 +1,177 @@
+"""Regressors that are a kernel expansion: a sum of terms that can be looked at alone."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchsysid.data.rows import Rows
+from torchsysid.data.scaling import Scaling
+from torchsysid.errors import SettingError
+from torchsysid.kernels import Gaussian, Kernel, Linear, Polynomial, Sum
+from torchsysid.regressors.base import Regressor
+from torchsysid.regressors.flat import Flat, Group
+from torchsysid.solvers.basis import TermBasis, choose_bases, features
+from torchsysid.solvers.solution import Solution
+from torchsysid.support.codec import decode, encode
+
+_KERNELS = (Sum, Linear, Polynomial, Gaussian)
+
+
+class Expansion(Regressor):
+    """`f(x) = intercept + Σ_i term(i)(x)`, with a term for each term of the kernel."""
+
+    term_means: Tensor
+
+    def __init__(self, kernel: Kernel | None) -> None:
+        super().__init__()
+        if not isinstance(kernel, Kernel | None):
+            raise SettingError(f"kernel must come from torchsysid.kernels, got {kernel!r}.")
+        self.kernel = kernel
+        self.put("term_means", self.bias)
+
+    @property
+    def fitted_kernel(self) -> Sum:
+        """The kernel as it was used: with its widths chosen and its columns by position."""
+        self.flat()
+        return decode(self.facts["kernel"], _KERNELS)
+
+    @property
+    def intercept(self) -> Tensor:
+        """The constant that the terms leave over, per output."""
+        return self.flat().outputs.undo(self.bias + self.term_means.sum(0))
+
+    def term(self, index: int) -> Callable[[Any], Tensor]:
+        """One additive term as a function of full regressor rows."""
+        self._alone(index)
+        return lambda X: self._evaluate(self._alone(index), X)
+
+    def coefficients(self, index: int = 0) -> Tensor:
+        """The slopes of a linear term, `(its columns, outputs)`."""
+        flat, term = self._alone(index), self.fitted_kernel.terms[index]
+        if not isinstance(term, Linear):
+            raise SettingError(f"Term {index} is {term}; only a Linear term has coefficients.")
+        return (flat.linear / self.x_scale[:, None] * self.y_scale)[list(term.columns)].detach()
+
+    def _alone(self, index: int) -> Flat:
+        flat, terms = self.flat(), self.fitted_kernel.terms
+        if not -len(terms) <= index < len(terms):
+            raise SettingError(f"There is no term {index}: the kernel has {len(terms)}.")
+        # Linear terms are stored as their sum; where they overlap, each owns its weight's share.
+        claims = self._linear_weights()
+        share = claims[index] / claims.sum(0).clamp_min(1e-30)
+        group = sum(not isinstance(term, Linear) for term in terms[:index])
+        return replace(
+            flat,
+            outputs=Scaling(torch.zeros_like(self.y_shift), self.y_scale),
+            bias=-self.term_means[index],
+            linear=share[:, None] * flat.linear,
+            groups=() if isinstance(terms[index], Linear) else (flat.groups[group],),
+        )
+
+    def _linear_weights(self) -> Tensor:
+        terms = self.fitted_kernel.terms
+        claims = self.linear.new_zeros(len(terms), len(self.linear))
+        for row, term in zip(claims, terms, strict=True):
+            row[list(term.columns)] = term.weight * isinstance(term, Linear)
+        return claims
+
+    def _prepare(self, rows: Rows, default: Kernel) -> tuple[Sum, Rows, Scaling]:
+        """The resolved kernel and the rows it sees: standardised, if it is the `default`."""
+        X, Y, _ = rows.preview
+        scaling = Scaling.of([X]) if self.kernel is None else Scaling.identity(X.shape[1], X)
+        if self.kernel is None:
+            rows = rows.scaled(scaling, Scaling.identity(Y.shape[1], Y))
+        return (
+            (self.kernel or default).resolve(X.shape[1], rows.names, rows.feedback),
+            rows,
+            scaling,
+        )
+
+    def take(self, kernel: Sum, solution: Solution, rows: Rows, inputs: Scaling) -> Self:
+        """Become `solution`, which was found on `rows`; those are scaled by `inputs`."""
+        X, Y, _ = rows.preview
+        scale = Y.std(0, correction=0)
+        scale = torch.where(scale > 1e-12 * Y[0].abs(), scale, Y[0].abs() + (Y[0] == 0))
+        outputs = Scaling(torch.zeros_like(scale), scale)
+        self.adopt(
+            _lower(kernel, solution, inputs, outputs),
+            ("bias", "linear", "weights"),
+            kernel=encode(kernel),
+            info=solution.info,
+        )
+        self.put("term_means", X.new_zeros(len(kernel.terms), len(scale)))
+        self.center_terms(inputs.undo(X))
+        return self
+
+    @torch.no_grad()
+    def center_terms(self, X: Tensor) -> None:
+        """Move the mean over `X` of each centred term into the intercept."""
+        for index, term in enumerate(self.facts["kernel"]["terms"]):
+            if term["centered"]:
+                self.term_means[index] += self.term(index)(X).mean(0) / self.y_scale
+
+    @torch.no_grad()
+    def condense(self, X: Tensor, max_rank: int) -> Tensor:
+        """Project the expansion, as seen at the rows `X`, onto at most `max_rank` centres.
+
+        Returns:
+            A matrix whose columns are well-scaled directions for the free parameters to move in:
+            those that are orthonormal in the kernel's own norm.
+        """
+        flat, kernel = self.flat(), self.fitted_kernel
+        V = flat.inputs.apply(X)
+        bases, _ = choose_bases(kernel, V, 1e-12, max_rank)
+        phi = features(bases, V)
+        phi = torch.cat([phi, torch.ones_like(phi[:, :1])], 1)
+        penalty = 1e-7 * torch.eye(phi.shape[1]).to(phi)
+        target = pad(flat.outputs.apply(self(X)), (0, 0, 0, len(penalty)))
+        rho = torch.linalg.lstsq(torch.cat([phi, penalty]), target, driver="gels").solution
+        parts = rho[:-1].split([len(basis.centers) for basis in bases])
+        weights = tuple(b.whitening @ p * self.y_scale for b, p in zip(bases, parts, strict=True))
+        centers = tuple(basis.centers for basis in bases)
+        solution = Solution(centers, weights, rho[-1] * self.y_scale, {})
+        lowered = _lower(kernel, solution, flat.inputs, flat.outputs)
+        self.adopt(lowered, self.free(), kernel=encode(kernel), info=self.info)
+        return self._directions([b for b in bases if not isinstance(b.term, Linear)])
+
+    def _directions(self, bases: list[TermBasis]) -> Tensor:
+        claimed = self._linear_weights().sum(0)
+        slopes = torch.diag(claimed.sqrt())[:, claimed > 0]
+        single = torch.block_diag(claimed.new_ones(1, 1), slopes, *(b.whitening for b in bases))
+        return torch.kron(single.contiguous(), torch.eye(len(self.bias)).to(single))
+
+
+def _lower(kernel: Sum, solution: Solution, inputs: Scaling, outputs: Scaling) -> Flat:
+    bias = solution.bias / outputs.scale
+    identity = torch.eye(len(inputs.shift), dtype=bias.dtype, device=bias.device)
+    linear = bias.new_zeros(len(identity), len(bias))
+    widest = max((len(t.columns) for t in kernel.terms if not isinstance(t, Linear)), default=0)
+    weights, centers, widths = [linear[:0]], [bias.new_zeros(0, widest)], [bias[:0]]
+    columns: list[int] = []
+    groups = []
+    for term, points, values in zip(kernel.terms, solution.centers, solution.weights, strict=True):
+        if isinstance(term, Linear):
+            linear += term.select(identity) @ (points.T @ values)
+            continue
+        shape = (int(term.degree), float(term.offset)) if isinstance(term, Polynomial) else ()
+        first = sum(map(len, weights))
+        groups.append(Group(first, len(points), len(columns), len(term.columns), *shape))
+        columns += term.columns
+        weights.append(values)
+        centers.append(pad(points, (0, widest - points.shape[1])))
+        widths.append(bias.new_full((len(points),), getattr(term, "width", 1.0)))
+    return Flat(
+        inputs,
+        outputs,
+        bias,
+        linear / outputs.scale,
+        torch.cat(weights) / outputs.scale,
+        torch.cat(centers),
+        torch.cat(widths),
+        identity[:, columns],
+        tuple(groups),
+    )

@@ -1,0 +1,102 @@
+"""The flat form: an affine part plus groups of Gaussian or polynomial atoms."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchsysid.data.scaling import Scaling
+from torchsysid.kernels import gaussian_atoms, polynomial_atoms
+
+# The trainable tensors, in the order in which a Jacobian lists their entries.
+PARAMETERS = ("bias", "linear", "weights", "centers", "widths", "projection")
+
+
+class Group(NamedTuple):
+    """Atoms `first:first + count`, which read the projected coordinates `start:start + size`.
+
+    They are `(z·center + offset) ** degree`, or Gaussians if `degree` is 0.
+    """
+
+    first: int
+    count: int  # type: ignore[assignment]
+    start: int
+    size: int
+    degree: int = 0
+    offset: float = 0.0
+
+    @property
+    def atoms(self) -> slice:
+        """This group's rows of `centers`, `widths` and `weights`."""
+        return slice(self.first, self.first + self.count)
+
+    @property
+    def coordinates(self) -> slice:
+        """This group's columns of `projection`."""
+        return slice(self.start, self.start + self.size)
+
+
+@dataclass(frozen=True)
+class Flat:
+    """With `v = inputs.apply(x)` and `z = v @ projection`, the map
+
+        outputs.undo(bias + v @ linear + atoms(z) @ weights)
+
+    Attributes:
+        inputs: Scaling of the `d` features.
+        outputs: Scaling of the `o` outputs.
+        bias: `(o,)`.
+        linear: `(d, o)`.
+        weights: `(atoms, o)`.
+        centers: `(atoms, largest group size)`; smaller groups leave zeros on the right.
+        widths: `(atoms,)`; polynomial atoms ignore theirs.
+        projection: `(d, sum of group sizes)`.
+        groups: How the atoms and the projected coordinates are divided.
+    """
+
+    inputs: Scaling
+    outputs: Scaling
+    bias: Tensor
+    linear: Tensor
+    weights: Tensor
+    centers: Tensor
+    widths: Tensor
+    projection: Tensor
+    groups: tuple[Group, ...]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Evaluate at `(..., d)` points."""
+        v = self.inputs.apply(x)
+        total = self.bias + v @ self.linear
+        for group in self.groups:
+            total = total + self.atoms(group, v) @ self.weights[group.atoms]
+        return self.outputs.undo(total)
+
+    def atoms(self, group: Group, v: Tensor) -> Tensor:
+        """One group's atoms at standardised points."""
+        z = v @ self.projection[:, group.coordinates]
+        centers = self.centers[group.atoms, : group.size]
+        if group.degree:
+            return polynomial_atoms(z, centers, group.degree, group.offset)
+        return gaussian_atoms(z, centers, self.widths[group.atoms])
+
+    def within(self, inputs: Scaling, outputs: Scaling) -> "Flat":
+        """The same map behind a further pair of scalings."""
+        return replace(self, inputs=self.inputs.after(inputs), outputs=self.outputs.after(outputs))
+
+    def rounding_error(self, dtype: torch.dtype) -> float:
+        """Roughly the error of evaluating in `dtype`, relative to the output's scale.
+
+        It is large when big weights cancel each other, or when a signal rests far from zero.
+        """
+        with torch.no_grad():
+            offset = (self.inputs.shift / self.inputs.scale).abs()
+            size = (1 + offset) @ self.linear.abs() + (
+                self.outputs.shift / self.outputs.scale
+            ).abs()
+            for group in self.groups:
+                centers = self.centers[group.atoms, : group.size]
+                peak = (centers.square().sum(1, keepdim=True) + group.offset) ** group.degree
+                size = size + (peak * self.weights[group.atoms]).norm(dim=0)
+            return float(size.max()) * torch.finfo(dtype).eps

@@ -1,0 +1,102 @@
+"""Least-squares support vector machines, with or without instrumental variables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+
+from torchsysid.data.rows import MatrixRows, Rows
+from torchsysid.errors import SolverError
+from torchsysid.kernels import Gaussian, Kernel, Linear, Sum
+from torchsysid.regressors.expansion import Expansion
+from torchsysid.solvers.cg import solve_cg
+from torchsysid.solvers.dense import solve_dense
+from torchsysid.solvers.lowrank import accumulate
+from torchsysid.solvers.solution import Solution
+from torchsysid.solvers.tuning import TUNING_RANK, TUNING_ROWS, tune, unset_widths
+from torchsysid.support.checks import require_choice, require_count, require_positive
+from torchsysid.support.linalg import memory
+
+# When the kernel is not of low rank, the most rows that "auto" gives to each exact solver.
+DENSE_ROWS, CG_ROWS, DENSE_IV_ROWS = 2500, 25_000, 6000
+DEFAULT_RANK = 1000
+
+
+class LSSVM(Expansion):
+    """Minimises `½ |ρ|² + ½ gamma Σ e²` for `y = φ(x)·ρ + b + e`, where `φ(x)·φ(z) = k(x, z)`.
+
+    Args:
+        kernel: The default is `Linear() + Gaussian()` on standardised features.
+        gamma: Larger means less regularisation. This is the LS-SVM papers' γ, not
+            scikit-learn's `gamma`. A missing gamma or width is chosen by leave-one-out error.
+        bias: Whether to fit the constant `b`, which is not penalised.
+        solver: `"dense"`, `"lowrank"`, `"cg"` or `"auto"`.
+        max_rank: The most centres of a low-rank fit; `info["exact"]` says if they sufficed.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        gamma: float | None = None,
+        *,
+        bias: bool = True,
+        solver: str = "auto",
+        max_rank: int | None = None,
+    ) -> None:
+        super().__init__(kernel)
+        require_positive("gamma", gamma)
+        require_choice("solver", solver, ("auto", "dense", "lowrank", "cg"))
+        require_count("max_rank", max_rank)
+        self.gamma, self.fit_bias, self.solver, self.max_rank = gamma, bool(bias), solver, max_rank
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"bias": self.fit_bias}
+
+    def fit(self, X: Any, Y: Any, instruments: Any = None, *, device: Any = None) -> Self:
+        """Fit all outputs with one factorisation; with `instruments` shaped like `X`, by IV."""
+        return self.fit_rows(MatrixRows.checked(X, Y, instruments, device))
+
+    @torch.no_grad()
+    def fit_rows(self, rows: Rows) -> Self:  # type: ignore[override]
+        kernel, rows, inputs = self._prepare(rows, Linear() + Gaussian())
+        gamma, max_rank = self.gamma, self.max_rank
+        if gamma is None or unset_widths(kernel):
+            # The choice is only valid at the rank at which it was made.
+            max_rank = max_rank or TUNING_RANK
+            X, Y, _ = rows.sample(max(TUNING_ROWS, 4 * max_rank))
+            kernel, gamma = tune(kernel, X, Y, gamma, self.fit_bias, max_rank)
+        solution = self._solve(kernel, rows, gamma, max_rank)
+        info = solution.info | {"gamma": float(gamma), "max_rank": max_rank and int(max_rank)}
+        return self.take(kernel, replace(solution, info=info), rows, inputs)
+
+    def sweep(self, rows: Rows, gammas: Sequence[float]) -> Iterator[float]:
+        """Become the low-rank fit at each gamma in turn, from one pass over the rows."""
+        kernel, rows, inputs = self._prepare(rows, Linear() + Gaussian())
+        primal = accumulate(kernel, rows, max(gammas), self.max_rank or TUNING_RANK)
+        assert primal is not None
+        for gamma in gammas:
+            self.take(kernel, primal.solve(gamma, self.fit_bias), rows, inputs)
+            yield gamma
+
+    def _solve(self, kernel: Sum, rows: Rows, gamma: float, max_rank: int | None) -> Solution:
+        problem = kernel, rows, gamma, self.fit_bias
+        if self.solver in ("dense", "cg"):
+            return solve_dense(*problem) if self.solver == "dense" else solve_cg(*problem)
+        n, symmetric = rows.total, rows.preview.Z is None
+        room = memory(rows.preview.X.device) / 8 / n**2  # in Gram matrices
+        dense = n <= DENSE_IV_ROWS and room > 2
+        cg = symmetric and DENSE_ROWS < n <= CG_ROWS and room > 0.6
+        if self.solver == "lowrank" or max_rank or not (dense or cg):
+            full = n * len(kernel.terms) if self.solver == "lowrank" and n <= DENSE_ROWS else 0
+            primal = accumulate(kernel, rows, gamma, max_rank or max(full, DEFAULT_RANK))
+        else:
+            primal = accumulate(kernel, rows, gamma, min(max(n // 6, 64), 500), exact_only=True)
+        if primal is not None:
+            return primal.solve(gamma, self.fit_bias)
+        try:
+            return solve_cg(*problem) if cg else solve_dense(*problem)
+        except SolverError:
+            if not cg or room <= 2:
+                raise
+            return solve_dense(*problem)

@@ -1,0 +1,1 @@
+"""Tensors in, a frozen result out; one solver per file."""

@@ -1,0 +1,65 @@
+"""Regularised least squares, and greedy selection of its columns."""
+
+import torch
+from torch import Tensor
+
+from torchsysid.data.scaling import robust_std
+
+
+def ridge(A: Tensor, Y: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """Weights and bias minimising `mean |Y - A W - b|² + penalty |W|²`."""
+    return _weighted(A, Y, torch.ones_like(Y[:, :1]), penalty)
+
+
+def robust_ridge(A: Tensor, Y: Tensor, penalty: float, rounds: int = 6) -> tuple[Tensor, Tensor]:
+    """`ridge`, with rows reweighted by the logistic loss so that outliers lose their pull."""
+    error = Y - Y.median(0).values
+    for _ in range(rounds):
+        excess = (error / (3 * robust_std(error, 0.8)).clamp_min(1e-9)).square()
+        W, b = _weighted(A, Y, 1 / (1 + excess.amax(1, keepdim=True)), penalty)
+        error = Y - A @ W - b
+    return W, b
+
+
+def _weighted(A: Tensor, Y: Tensor, weight: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    weight = weight / weight.sum()
+    a_mean, y_mean = (weight * A).sum(0), (weight * Y).sum(0)
+    centred = A - a_mean
+    weighted = (weight * centred).T
+    system = weighted @ centred
+    system.diagonal().mul_(1 + 1e-14).add_(penalty)
+    W = torch.linalg.solve(system, weighted @ (Y - y_mean))
+    return W, y_mean - a_mean @ W
+
+
+def greedy_columns(
+    A: Tensor, Y: Tensor, count: int, given: Tensor, penalty: float
+) -> tuple[list[int], float]:
+    """Orthogonal least squares: pick columns of `A`, one at a time, that best explain all of `Y`.
+
+    Args:
+        A: The candidates.
+        Y: The targets.
+        count: The most columns to pick.
+        given: Columns that are in the model anyway, besides the constant.
+        penalty: As in `ridge`; it keeps nearly dependent columns from looking attractive.
+
+    Returns:
+        The chosen columns and the mean square error that they leave.
+    """
+    both = torch.cat([A, Y], 1)
+    W, b = ridge(given, both, 1e-10)
+    A, Y = ((both - given @ W - b) / len(A) ** 0.5).split([A.shape[1], Y.shape[1]], 1)
+    energy, overlap, error = A.square().sum(0) + penalty, A.T @ Y, Y.square().sum()
+    factor = A.new_zeros(min(count, A.shape[1]), A.shape[1])
+    chosen: list[int] = []
+    for step in range(len(factor)):
+        gain = overlap.square().sum(1) / energy.clamp_min(penalty)
+        gain[chosen] = -1
+        best = int(gain.argmax())
+        norm = energy[best].clamp_min(penalty).sqrt()
+        factor[step] = row = (A.T @ A[:, best] - factor.T @ factor[:, best]) / norm
+        overlap = overlap - row[:, None] * (overlap[best] / norm)
+        energy, error = energy - row.square(), error - gain[best]
+        chosen.append(best)
+    return chosen, float(error)

@@ -1,0 +1,113 @@
+"""A Trainer inside a library call, with its side effects contained."""
+
+import logging
+import os
+import signal
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import lightning
+import torch
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from torch import nn
+
+from torchsysid.data.scaling import Scaling
+from torchsysid.support.progress import progress_bar
+from torchsysid.support.threads import workers
+from torchsysid.training.arla import ARLA
+from torchsysid.training.board import Channels
+from torchsysid.training.objective import ModuleObjective, Objective, Plan
+
+
+def train(
+    net: nn.Module,
+    work: Plan | Sequence[Any],
+    epochs: int,
+    *,
+    validation: Objective | None = None,
+    log_dir: str | os.PathLike[str] | None = None,
+    names: Sequence[str] | None = None,
+    units: Scaling | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train `net` in place, on a plan or on a list of batches; `settings` go to `ARLA`.
+
+    `names` and `units` label the outputs in the logs and take them to physical units.
+    """
+    device, was_training = next(net.parameters()).device, net.training
+    module = ARLA(net, **settings).train()
+    module.quiet = log_dir is None
+    if names is not None and units is not None:
+        module.channels = Channels.of(net, len(names)).within(names, units)
+    batches = _Batches([work] if isinstance(work, Plan) else work)
+    watched = None if validation is None or log_dir is None else _Batches([validation])
+    with _contained(), progress_bar("Training", epochs) as bar, ExitStack() as stack:
+        if isinstance(work, Plan) and not isinstance(work.objective(0), ModuleObjective):
+            stack.enter_context(workers())
+        trainer = lightning.Trainer(
+            accelerator=device.type,
+            devices=[device.index] if device.type == "cuda" else 1,
+            max_epochs=epochs,
+            logger=log_dir is not None and TensorBoardLogger(log_dir, "", default_hp_metric=False),
+            callbacks=[
+                lightning.pytorch.callbacks.LambdaCallback(
+                    on_train_epoch_end=lambda *_: bar.update()
+                )
+            ],
+            plugins=[LightningEnvironment()],
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            num_sanity_val_steps=0,
+            inference_mode=False,
+        )
+        try:
+            trainer.fit(module, batches, watched)
+        except SystemExit:
+            if not trainer.interrupted or trainer.received_sigterm:
+                raise
+            raise KeyboardInterrupt from None
+        finally:
+            net.to(device).train(was_training).zero_grad()
+    return {"epochs": trainer.current_epoch, "beta": module.beta.tolist()}
+
+
+class _Batches:
+    """A loader that, unlike a `DataLoader`, leaves the global generator alone."""
+
+    def __init__(self, batches: Sequence[Any]) -> None:
+        self.batches = batches
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.batches)
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    """Silence Lightning's banners, and undo what it does to the process."""
+    with ExitStack() as stack:
+        for name in ("lightning.pytorch", "lightning.fabric"):
+            logger = logging.getLogger(name)
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module="lightning")
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        environment, handler = dict(os.environ), signal.getsignal(signal.SIGINT)
+        benchmark = torch.backends.cudnn.benchmark
+        try:
+            yield
+        finally:
+            for name in os.environ.keys() - environment.keys():
+                del os.environ[name]
+            os.environ.update({k: v for k, v in environment.items() if os.environ.get(k) != v})
+            if signal.getsignal(signal.SIGINT) is not handler:
+                signal.signal(signal.SIGINT, handler)
+            torch.backends.cudnn.benchmark = benchmark
