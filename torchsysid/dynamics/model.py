@@ -166,7 +166,7 @@ class DynamicModel(FittedModule):
         return [r.matched(self.input_names, self.output_names, self.dt) for r in as_records(data)]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        if self.facts and self.built_in:
+        if self.facts and self.built_in and self.regressor.fitted:
             require_precision(self.flat(), fn)
         return super()._apply(fn, recurse)
 
