@@ -76,7 +76,7 @@ class FreeRunError(Objective):
     ) -> None:
         flat, regressor, n = model.flat(), model.regressor, model.lead_in
         assert isinstance(regressor, Regressor)
-        self.model, self.radius = model, radius
+        self.model, self.pieces, self.radius = model, pieces, radius
         self.parameters = list(regressor.free().values())
         self.starts = layout(flat, regressor.free())
         self.directions = None if directions is None else as_array(directions)
@@ -87,7 +87,9 @@ class FreeRunError(Objective):
             self.states = (
                 as_array(model.starting_states(guides or pieces)) if pieces else np.zeros((0, 0))
             )
-        self._stiffness = 10.0 * sum(ranks.each(len(self)))
+        # A pole that would grow 10 e-folds over a run costs about as much as all the errors.
+        self._stiffness = sum(ranks.each(len(self))) * min(0.01 / ((radius or 2) - 1), 1e3) ** 2
+        self._beyond = np.zeros(0)
         self._anchors: tuple[np.ndarray, list[np.ndarray]] = self.states, []
 
     def __len__(self) -> int:
@@ -102,6 +104,8 @@ class FreeRunError(Objective):
 
     def residuals(self) -> Tensor:
         loop, lost = self.model.loop(), LOST * self.scale
+        if self.radius is not None:
+            self._beyond = excess(loop, self.radius)[0]
         level, self.overflowed = as_array(self.model.mean[: len(lost)]), False
 
         def errors(index: int) -> np.ndarray:
@@ -117,10 +121,8 @@ class FreeRunError(Objective):
         long = len(self) > 512 * len(self.data)  # short pieces are not worth handing to a thread
         return (spread if long else map)(function, range(len(self.data)))  # type: ignore[operator]
 
-    def penalty(self) -> float:
-        if self.radius is None:
-            return 0.0
-        return self._stiffness / 2 * float((excess(self.model.loop(), self.radius)[0] ** 2).sum())
+    def penalty(self, beta: Tensor) -> float:
+        return self._stiffness * float(beta.mean()) / 2 * float(self._beyond @ self._beyond)
 
     def normal_equations(self, beta: Tensor) -> tuple[Tensor, float]:
         loop = self.model.loop()
@@ -136,11 +138,11 @@ class FreeRunError(Objective):
             total -= coupling.T @ response
             spare += coupling[:, -1] @ response[:, -1] / 2
         self._anchors = self.states, responses
-        if self.radius is not None and ranks.rank() == 0:
+        if self.radius is not None and len(self._beyond) and ranks.rank() == 0:
             beyond, slopes = excess(loop, self.radius)
             block = slice(self.starts[1], self.starts[1] + slopes.shape[1])
-            total[block, block] += self._stiffness * slopes.T @ slopes
-            total[-1, block] -= self._stiffness * beyond @ slopes
+            total[block, block] += self._stiffness * float(beta.mean()) * slopes.T @ slopes
+            total[-1, block] -= self._stiffness * float(beta.mean()) * beyond @ slopes
         return torch.from_numpy(total).to(beta.device), spare
 
     def _piece(self, loop: Loop, beta: np.ndarray, index: int) -> np.ndarray:
@@ -158,6 +160,8 @@ class FreeRunError(Objective):
 
     def follow(self, step: Tensor | None, fraction: float) -> None:
         self.states, responses = self._anchors
+        if step is None and self.radius is not None:
+            self._beyond = excess(self.model.loop(), self.radius)[0]
         if step is not None and responses:
             live = len(responses[0])
             self.states = self.states.copy()

@@ -12,6 +12,7 @@ from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
 from torchsysid.data.spikes import bridged, despike
 from torchsysid.dynamics.freerun import FreeRunError, cut
+from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.refine import free_run_plan
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import DataError
@@ -28,63 +29,65 @@ from torchsysid.training.descent import descend
 
 SAMPLES, HORIZON = 8192, 2048  # of the data on which starts are compared
 
+# Trains a model in place for some epochs, and returns its error.
+Trainer = Callable[[StateSpace, int], float]
+
 
 def best_start(template: StateSpace, records: Sequence[IOData]) -> StateSpace:
     """Train several starts briefly, and keep the one that fits best."""
     guides = [despike(record)[0] for record in records]
-    # Every rank finds the same start, from the same excerpt of everyone's data.
-    excerpt = [piece for share in ranks.each(_excerpt(guides)) for piece in share]
     blank = StateSpace(**template.settings()).bind(guides).cpu()
+    # Every rank finds the same start, from the same excerpt of everyone's data.
+    own = [IOData(u=p.u.cpu(), y=p.y.cpu()) for p in cut(guides, blank.lead_in, HORIZON, SAMPLES)]
+    pieces = [piece for share in ranks.each(own) for piece in share]
+
+    def train(model: StateSpace, epochs: int) -> float:
+        objective = rehearse(model, pieces, epochs, template.prior)
+        return float(objective.residuals().square().nanmean(0).sqrt().nanmean())
+
     with workers(), ranks.alone():
-        best = linear_model(blank, excerpt)
+        best = linear_model(blank, pieces, train)
         if template.n_centers:
             sizes = [template.projection] * 6 if template.projection else [1, 2, 3, 1, 2, 1]
-            field = [
-                with_centers(best, excerpt, template.n_centers, size, (template.seed, attempt))
-                for attempt, size in enumerate(sizes)
-            ]
-            best = race(field, excerpt, (12, 25), template.prior)
+
+            def start(attempt: int) -> StateSpace:
+                rng = np.random.default_rng([template.seed, attempt])
+                return with_centers(best, pieces, template.n_centers, sizes[attempt], rng)
+
+            best = race(list(spread(start, range(len(sizes)))), train, (12, 25))
     return best.to(records[0].y.device)
 
 
-def _excerpt(records: Sequence[IOData]) -> list[IOData]:
-    pieces = cut(records, 0, 2 * HORIZON, 2 * SAMPLES)
-    return [IOData(u=piece.u.cpu(), y=piece.y.cpu()) for piece in pieces]
-
-
-def race(
-    field: Sequence[StateSpace],
+def rehearse(
+    model: DynamicModel,
     records: Sequence[IOData],
-    rounds: Sequence[int],
-    strength: float = 1.0,
-    stop: Callable[[], bool] = lambda: False,
-) -> StateSpace:
+    epochs: int,
+    strength: float,
+    after_epoch: Callable[[], bool] = lambda: False,
+    damping: float | None = None,
+) -> FreeRunError:
+    """Train in place on data without spikes, with no Trainer; return the last objective."""
+    plan = free_run_plan(model, records, records, epochs, strength)
+    objective = descend(plan, after_epoch, damping)
+    assert isinstance(objective, FreeRunError)
+    if isinstance(model, StateSpace):
+        model.calibrate(objective.pieces, objective.states)
+    return objective
+
+
+def race(field: Sequence[StateSpace], train: Trainer, rounds: Sequence[int]) -> StateSpace:
     """Train all models for a few epochs, drop the worse ones, and repeat."""
-
-    def lap(model: StateSpace) -> float:
-        plan = free_run_plan(model, records, records, epochs, strength, HORIZON, SAMPLES)
-        descend(plan, stop)
-        model.calibrate(records)
-        return _error(plan.objective(len(plan.stages) - 1))  # type: ignore[arg-type]
-
-    for epochs in rounds:  # noqa: B007
-        order = np.argsort(list(spread(lap, field)), kind="stable")
-        field = [field[i] for i in order[: max(len(field) // 3, 2)]]
+    for epochs in rounds:
+        errors = list(spread(lambda model, epochs=epochs: train(model, epochs), field))  # type: ignore[misc]
+        field = [field[i] for i in np.argsort(errors, kind="stable")[: -(-len(field) // 4)]]
     return field[0]
 
 
-def _error(objective: FreeRunError) -> float:
-    return float(objective.residuals().square().nanmean(0).sqrt().nanmean())
-
-
 @torch.no_grad()
-def linear_model(
-    blank: StateSpace, records: Sequence[IOData], stop: Callable[[], bool] = lambda: False
-) -> StateSpace:
+def linear_model(blank: StateSpace, records: Sequence[IOData], train: Trainer) -> StateSpace:
     """The best of a few subspace models, after training on the free-run error."""
-    order, n_y, units = blank.order, blank.n_y, Scaling(blank.mean, blank.std)
-    pieces = cut(records, 0, 2 * HORIZON, 2 * SAMPLES)
-    signals = [as_array(units.apply(torch.cat([piece.y, piece.u], 1))) for piece in pieces]
+    order, n_y = blank.order, blank.n_y
+    signals = [np.hstack(_standardised(blank, piece)) for piece in _pieces(blank, records)]
     signals = [np.nan_to_num(np.stack([bridged(channel) for channel in s.T], 1)) for s in signals]
     longest, total = max(map(len, signals)), sum(map(len, signals))
     least = -(-order // n_y) + 1
@@ -104,9 +107,19 @@ def linear_model(
         M = torch.from_numpy(subspace(usable, n_y, order, np.array(offsets), 1 - 0.1 / longest))
         field.append(model := copy.deepcopy(blank))
         _become_linear(model, M[:-1], M[-1], torch.ones_like(M[-1]))
-    best = race(field, records, (8, 20), stop=stop)
-    _balance(best, records)
-    return best.calibrate(records)
+    best = race(field, train, (4, 15))
+    _balance(best, _pieces(blank, records))
+    return best
+
+
+def _pieces(model: StateSpace, records: Sequence[IOData]) -> list[IOData]:
+    return cut(records, model.lead_in, HORIZON, SAMPLES)
+
+
+def _standardised(model: StateSpace, piece: IOData) -> list[np.ndarray]:
+    """The aligned outputs and inputs."""
+    signals = np.hstack(model.aligned(piece.u, piece.y)[::-1])
+    return np.hsplit((signals - as_array(model.mean)) / as_array(model.std), [model.n_y])
 
 
 def _become_linear(model: StateSpace, slopes: Tensor, level: Tensor, scale: Tensor) -> None:
@@ -126,15 +139,15 @@ def _affine(model: StateSpace) -> tuple[Tensor, Tensor]:
     return net.linear.detach() * net.y_scale, net.bias.detach() * net.y_scale
 
 
-def _balance(model: StateSpace, records: Sequence[IOData]) -> None:
+def _balance(model: StateSpace, pieces: Sequence[IOData]) -> None:
     """Whiten a linear model's states, and scale each state equation by its typical increment."""
-    n, pieces = model.order, cut(records, 0, HORIZON, SAMPLES)
-    loop, starts = model.loop(), as_array(model.starting_states(pieces))
-    runs = [
-        loop.run(x[None], as_array(p.u[None]), True) for x, p in zip(starts, pieces, strict=True)
-    ]
-    path = torch.from_numpy(np.concatenate([run.path[0] for run in runs]))
-    moves = torch.from_numpy(np.concatenate([np.diff(run.path[0], axis=0) for run in runs]))
+    n, loop, paths = model.order, model.loop(), []
+    for state, piece in zip(as_array(model.starting_states(pieces)), pieces, strict=True):
+        paths.append(
+            loop.run(state[None], as_array(piece.u[None, model.lead_in :]), True).path[0, :, :n]
+        )
+    path = torch.from_numpy(np.concatenate(paths))
+    moves = torch.from_numpy(np.concatenate([np.diff(one, axis=0) for one in paths]))
     centre = path.mean(0)
     variances, axes = torch.linalg.eigh((path - centre).T @ (path - centre) / len(path))
     whiten = axes / variances.clamp_min(1e-8 * variances[-1] + 1e-12).sqrt()
@@ -147,13 +160,12 @@ def _balance(model: StateSpace, records: Sequence[IOData]) -> None:
     level[:n], slopes[:, :n] = (level[:n] - centre) @ forward, slopes[:, :n] @ forward
     scale = torch.cat([speeds.clamp(1e-8, 1).sqrt(), level.new_ones(model.n_y)])
     _become_linear(model, slopes, level, scale)
-    model.put("examples", centre.new_zeros(1, n))
-    model.put("precision", torch.eye(n).to(centre))
+    model.expect_whitened().calibrate(pieces)
 
 
 @torch.no_grad()
 def with_centers(
-    linear: StateSpace, records: Sequence[IOData], count: int, size: int, seed: tuple[int, int]
+    linear: StateSpace, records: Sequence[IOData], count: int, size: int, rng: np.random.Generator
 ) -> StateSpace:
     """A copy of a linear model with centres where its equations fit the data worst.
 
@@ -162,26 +174,22 @@ def with_centers(
         records: The training data, without spikes.
         count: The most centres.
         size: Of the projection.
-        seed: The user's seed and the attempt's number; attempts differ in how they smooth.
+        rng: Varies how far the smoother trusts the linear model, and which samples are used.
     """
-    rng = np.random.default_rng(seed)
-    trust = (0.1, 1.0, 0.01)[seed[1] // 2 % 3] * 2 ** rng.uniform(-1, 1)
-    V, target = _unexplained(linear, records, trust)
+    V, target = _unexplained(linear, records, trust=10 ** rng.uniform(-2, 0.3))
     chosen = torch.from_numpy(rng.permutation(len(V))[:2500])
     V, target = V[chosen], tame(target[chosen])
     projection = active_directions(V, target, min(size, V.shape[1]))
     Z = V @ projection
-    atoms = choose_atoms(Z, target, count, V, factors=(0.25, 0.5, 1.0))
-    W, level = ridge(torch.cat([atoms(Z), V], 1), target, 1e-4)
+    atoms = choose_atoms(Z, target, count, V, factors=(rng.choice([0.4, 0.7, 1.0]),))
+    W, _ = ridge(torch.cat([atoms(Z), V], 1), target, 1e-4)
 
     # Small weights leave the linear model's fit nearly intact, yet give the centres a gradient.
     model, old = copy.deepcopy(linear), linear.regressor.flat()
-    flat = network(*atoms, 0.01 * W[: len(atoms.centers)], old.bias)
-    flat = replace(
-        flat, inputs=old.inputs, outputs=old.outputs, projection=projection, linear=old.linear
-    )
-    flat = replace(flat, bias=old.bias - atoms(Z).mean(0) @ flat.weights)
-    model.regressor.adopt(flat, PARAMETERS)
+    weights = 0.01 * W[: len(atoms.centers)]
+    flat = network(atoms.centers / atoms.width, 1.0, weights, old.bias - atoms(Z).mean(0) @ weights)
+    shared = {"inputs": old.inputs, "outputs": old.outputs, "linear": old.linear}
+    model.regressor.adopt(replace(flat, projection=projection / atoms.width, **shared), PARAMETERS)  # type: ignore[arg-type]
     return model
 
 
@@ -189,15 +197,13 @@ def _unexplained(
     model: StateSpace, records: Sequence[IOData], trust: float
 ) -> tuple[Tensor, Tensor]:
     """Smoothed `[x, u]`, and the scaled errors that the linear equations make along them."""
-    n, units, scale = model.order, Scaling(model.mean, model.std), as_array(model.regressor.y_scale)
+    n, scale = model.order, as_array(model.regressor.y_scale)
     slopes, level = map(as_array, _affine(model))
-    points, targets = [], []
-    for piece in cut(records, 0, HORIZON, SAMPLES):
-        y, u = np.hsplit(as_array(units.apply(torch.cat([piece.y, piece.u], 1))), [model.n_y])
+    A, C, points, targets = slopes[:n, :n].T, slopes[:n, n:].T, [], []
+    for piece in _pieces(model, records):
+        y, u = _standardised(model, piece)
         drive = u @ slopes[n:] + level
-        x = smooth(
-            slopes[:n, :n].T, slopes[:n, n:].T, drive[:, :n], y - drive[:, n:], trust / scale[:n]
-        )
+        x = smooth(A, C, drive[:, :n], y - drive[:, n:], trust / scale[:n])
         points.append(np.c_[x[:-1], u])
         targets.append(np.nan_to_num(np.c_[x[1:], y] - x[:-1] @ slopes[:n] - drive) / scale)
     return torch.from_numpy(np.concatenate(points)), torch.from_numpy(np.concatenate(targets))

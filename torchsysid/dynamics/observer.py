@@ -7,6 +7,8 @@ import numpy as np
 from torchsysid.dynamics.rollout import Loop
 
 WINDOW = 64  # samples that a state is fitted to; an observer takes over after them
+CUTOFF = 9.0  # β, in noise variances
+STARTS = 4
 
 
 class Belief(NamedTuple):
@@ -31,28 +33,36 @@ def fit_state(loop: Loop, belief: Belief, u: np.ndarray, y: np.ndarray) -> np.nd
 
     def errors(states: np.ndarray) -> np.ndarray:
         modelled = loop.run(states, np.repeat(u[None], len(states), 0)).y
-        return np.nan_to_num((y - np.nan_to_num(modelled, nan=np.inf)) / noise).clip(-1e50, 1e50)
+        return np.where(y == y, np.fmax(np.fmin((y - modelled) / noise, 1e50), -1e50), 0)
 
     def cost(states: np.ndarray, e: np.ndarray, beta: np.ndarray) -> np.ndarray:
         offset = states - examples[0]
         return (beta * np.log1p(e**2 / beta)).sum((1, 2)) + (offset @ precision * offset).sum(1)
 
-    states, beta, last = examples, np.full(len(noise), 9.0), np.inf
-    for _ in range(20):
-        e = errors(states)
-        costs = cost(states, e, beta)
-        best = int(costs.argmin())
-        if states is not examples and costs[-1] - costs[best] < 1e-3 and last <= 9:
+    def descend(state: np.ndarray, e: np.ndarray) -> tuple[float, np.ndarray]:
+        for _ in range(20):
+            # The cut-off follows the errors down, so that a poor first guess abandons nothing.
+            beta = CUTOFF * np.maximum(np.sort(e**2, 0)[len(e) // 2], 1)
+            J = loop.jacobian(state, np.ones(len(state)), loop.fixed, noise)(u, y, beta)
+            normal = J.T @ J
+            if not np.abs(normal).max() < 1e100:
+                break
+            descent = normal[-1, :-1] - precision @ (state - examples[0])
+            step = np.linalg.solve(normal[:-1, :-1] * steadier + precision, descent)
+            trials = state + np.array([0, 1, 0.4, 0.1])[:, None] * step
+            costs = cost(trials, found := errors(trials), beta)
+            state, e = trials[costs.argmin()], found[costs.argmin()]
+            if costs[0] - costs.min() < 0.01:
+                break
+        return float(cost(state[None], e[None], np.array(CUTOFF))[0]), state
+
+    # A nonlinear plant's cost has several valleys: try on until one fits as well as it should.
+    first, results, steadier = errors(examples), [], 1 + 1e-13 * np.eye(len(precision))
+    for i in cost(examples, first, np.array(100 * CUTOFF)).argsort()[:STARTS]:
+        results.append(descend(examples[i], first[i]))
+        if results[-1][0] < 1.5 * y.size + len(precision) or not loop.net.weights.size:
             break
-        # The cut-off follows the errors down, so that a poor first guess abandons nothing.
-        state, beta = states[best], 9 * np.maximum(np.median(e[best] ** 2, 0), 1)
-        last = beta.max() if last > beta.max() * 1.01 else 0
-        J = loop.jacobian(state, np.ones(len(state)), loop.fixed, noise)(u, y, beta)
-        normal = np.nan_to_num(J.T @ J)
-        descent = normal[-1, :-1] - precision @ (state - examples[0])
-        step = np.linalg.lstsq(normal[:-1, :-1] + precision, descent, rcond=1e-14)[0]
-        states = state + np.array([1, 0.4, 0.1, 0])[:, None] * step
-    return states[best]
+    return min(results, key=lambda result: result[0])[1]
 
 
 def observer_gain(

@@ -94,8 +94,6 @@ def free_run_plan(
     guides: Sequence[IOData],
     epochs: int | None = None,
     strength: float = 1.0,
-    horizon: int = LONGEST,
-    samples: int | None = None,
 ) -> Plan:
     """Lay out the free-run training of `model`; a kernel model is condensed for it first.
 
@@ -105,8 +103,6 @@ def free_run_plan(
         guides: The same data with its spikes marked as missing.
         epochs: As in `refine`.
         strength: Of the prior.
-        horizon: The longest run.
-        samples: Train on about this many samples only.
     """
     prior = _prior(model, guides, strength)
     longest = max(ranks.each(max(map(len, records))))
@@ -120,15 +116,18 @@ def free_run_plan(
         return FreeRunError(model, *pieces, prior.directions, radius if guarded else None)  # type: ignore[arg-type]
 
     # A run that strays has useless gradients: shorten it until it does not, then grow it back.
-    stages, length = [], min(horizon, longest)
-    while length > 8 and _strays(objective(length, min(PIECES * length, samples or 4 * LONGEST))):
+    stages, length = [], min(LONGEST, longest)
+    first = objective(LONGEST, None)
+    while length > 8 and _strays(first):
+        stages.insert(0, Stage(partial(objective, length, min(PIECES * length, LONGEST)), 6))
         length = max(length // 4, 8)
-        count = min(PIECES * length, samples or LONGEST)
-        stages.insert(0, Stage(partial(objective, length, count), 8))
+        first = objective(length, min(PIECES * length, LONGEST))
     if epochs is None:
-        total = samples or sum(ranks.each(sum(map(len, records))))
+        total = sum(ranks.each(sum(map(len, records))))
         epochs = int(min(max(WORK / (total * model.n_y * len(prior.precision) ** 2), 10), 100))
-    return Plan([*stages, Stage(partial(objective, horizon, samples), epochs)], prior, 1e-4)
+    if stages:
+        stages[-1] = Stage(partial(objective, LONGEST, None), epochs)
+    return Plan([Stage(lambda: first, 6 if stages else epochs), *stages], prior, 1e-4)
 
 
 def _prior(model: DynamicModel, records: Sequence[IOData], strength: float) -> Prior:
@@ -147,7 +146,7 @@ def _prior(model: DynamicModel, records: Sequence[IOData], strength: float) -> P
 def _strays(objective: FreeRunError) -> bool:
     """Whether a run overflows, or does worse than the mean would over much of its length."""
     size = objective.residuals().abs()
-    counts = torch.stack([(size > 1).sum(), (size > 100).sum(), (size >= 0).sum()])
+    counts = torch.stack([(size > 1.5).sum(), (size > 100).sum(), (size >= 0).sum()])
     large, huge, known = ranks.total(counts).tolist()
     return large > 0.3 * known or huge > 0.1 * known or any(ranks.each(objective.overflowed))
 

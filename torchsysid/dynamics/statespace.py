@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from torchsysid.dynamics.freerun import cut
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.observer import WINDOW, Belief, fit_state, observer_gain
 from torchsysid.dynamics.operating import linearize
+from torchsysid.dynamics.rollout import Loop
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import DataError, SettingError
 from torchsysid.regressors.rbfn import RBFN
@@ -21,6 +23,7 @@ from torchsysid.support import ranks
 from torchsysid.support.checks import as_array, require_count, require_positive
 
 MAX_ORDER = 64
+EXAMPLES = 16
 
 
 class StateSpace(DynamicModel):
@@ -35,6 +38,7 @@ class StateSpace(DynamicModel):
         n_centers: The most centres; with 0 the model is linear.
         projection: The number of directions in which it is nonlinear; by default the best of
             1 to 3 on the training data.
+        delay: The dead time in samples, of all inputs or of each. It lengthens `warmup`.
         epochs: The most epochs of the final training, as in `refine`.
         prior: As in `refine`.
         seed: For the starts that are tried.
@@ -52,6 +56,7 @@ class StateSpace(DynamicModel):
         n_centers: int = 12,
         *,
         projection: int | None = None,
+        delay: int | Sequence[int] = 0,
         epochs: int | None = None,
         prior: float = 1.0,
         seed: int = 0,
@@ -62,20 +67,22 @@ class StateSpace(DynamicModel):
         require_count("n_centers", n_centers, least=0)
         require_count("seed", seed, least=0)
         require_positive("prior", prior, or_zero=True)
+        for samples in delay if isinstance(delay, Sequence) else [delay]:
+            require_count("delay", samples, least=0)
         if order > MAX_ORDER:
             raise SettingError(f"order must be at most {MAX_ORDER}, got {order}.")
         self.order, self.n_centers, self.projection = order, n_centers, projection
-        self.epochs, self.prior, self.seed = epochs, prior, seed
+        self.delay, self.epochs, self.prior, self.seed = delay, epochs, prior, seed
         for name in (*Belief._fields, "gain"):
             self.put(name, self.mean)
 
     @property
     def warmup(self) -> int:
-        return self.order
+        return self.order + self.lead_in
 
     @property
     def lead_in(self) -> int:
-        return 0
+        return max(self.delay, default=0) if isinstance(self.delay, Sequence) else self.delay
 
     def fit(
         self,
@@ -86,7 +93,7 @@ class StateSpace(DynamicModel):
         device: Any = None,
     ) -> Self:
         """Fit to the free-run error of one or several recordings; arguments as in `NARX.fit`."""
-        from torchsysid.dynamics.growth import best_start  # both build on this class
+        from torchsysid.dynamics.growth import best_start  # which builds on this class
         from torchsysid.dynamics.refine import refine
 
         records = [record.to(device) for record in as_records(data)]
@@ -94,94 +101,130 @@ class StateSpace(DynamicModel):
         options: dict[str, Any] = {"validation": validation, "log_dir": log_dir}
         trained = refine(start, records, epochs=self.epochs, prior=self.prior, **options)
         self.load_state_dict(trained.state_dict())
-        self.recordings = trained.recordings
+        self.summary, self.recordings = trained.summary, trained.recordings
         return self.to(records[0].y.device)
 
     def bind(self, records: Sequence[IOData]) -> Self:
         """Take channels and scaling from the data, and expect whitened states."""
-        self._bind(records, Wiring.state_space(self.order, records[0].n_u, records[0].n_y))
+        n_u, n_y = records[0].n_u, records[0].n_y
+        delays: Any = [self.delay] * n_u if isinstance(self.delay, Integral) else self.delay
+        if len(delays) != n_u:
+            raise SettingError(f"delay has {len(delays)} entries for {n_u} inputs.")
+        self._bind(records, Wiring.state_space(self.order, delays, n_y))
+        self.facts["delays"] = [int(samples) for samples in delays]
+        self.put("noise", 0.1 * self.std[:n_y])
+        return self.expect_whitened()
+
+    def expect_whitened(self) -> Self:
+        """Forget what `calibrate` learnt about the states."""
         self.put("examples", self.mean.new_zeros(1, self.order))
         self.put("precision", torch.eye(self.order).to(self.mean))
-        self.put("noise", 0.1 * self.std[: self.n_y])
         self.put("gain", self.mean.new_zeros(self.n_y, self.order + 1))
         return self
 
-    def _scalings(self) -> tuple[Scaling, Scaling]:
-        def behind_states(channels: slice) -> Scaling:
-            pairs = zip(self.state_scaling(), (self.mean, self.std), strict=True)
-            return Scaling(*(torch.cat([state, known[channels]]) for state, known in pairs))
+    def _behind_states(self, channels: slice | list[int]) -> Scaling:
+        pad = torch.nn.functional.pad
+        before = (self.order, 0)
+        return Scaling(pad(self.mean[channels], before), pad(self.std[channels], before, value=1.0))
 
-        return behind_states(slice(self.n_y, None)), behind_states(slice(self.n_y))
+    def _scalings(self) -> tuple[Scaling, Scaling]:
+        return self._behind_states(slice(self.n_y, None)), self._behind_states(slice(self.n_y))
 
     def state_scaling(self) -> Scaling:
-        return Scaling.identity(self.order, self.mean)
+        delays = self._fact("delays")
+        return self._behind_states([self.n_y + i for i, n in enumerate(delays) for _ in range(n)])
+
+    def core(self) -> Loop:
+        """The loop without its dead time, for inputs that are already `aligned`."""
+        return Loop(self.flat(), Wiring.state_space(self.order, [0] * self.n_u, self.n_y))
+
+    def aligned(self, u: Tensor, y: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The samples after `lead_in`, with each input delayed by its dead time."""
+        times = np.arange(self.lead_in, len(u))[:, None] - np.array(self.facts["delays"], int)
+        return np.take_along_axis(as_array(u), times, 0), as_array(y[self.lead_in :])
+
+    def _with_history(self, x: np.ndarray, u: Tensor, times: Sequence[int]) -> Tensor:
+        """Full states: the hidden `x`, and the inputs under way at each of `times`."""
+        ago = [(lag + 1, i) for i, delay in enumerate(self.facts["delays"]) for lag in range(delay)]
+        lags, channels = np.array(ago, int).reshape(-1, 2).T
+        return self.mean.new_tensor(
+            np.c_[x, as_array(u)[np.array(times)[:, None] - lags, channels]]
+        )
 
     def _belief(self) -> Belief:
         return Belief(*(as_array(getattr(self, name)) for name in Belief._fields))
 
     def starting_states(self, pieces: Sequence[IOData]) -> Tensor:
-        loop, belief = self.loop(), self._belief()
-        heads = [(as_array(p.u[:WINDOW]), as_array(p.y[:WINDOW])) for p in pieces]
-        return self.mean.new_tensor(np.array([fit_state(loop, belief, *head) for head in heads]))
+        loop, belief, n = self.core(), self._belief(), self.lead_in
+        heads = [(piece.u[: n + WINDOW], piece.y[: n + WINDOW]) for piece in pieces]
+        states = [fit_state(loop, belief, *self.aligned(*head))[None] for head in heads]
+        return torch.cat(
+            [self._with_history(x, u, [n]) for x, (u, _) in zip(states, heads, strict=True)]
+        )
 
     def _state_after(self, u: Tensor, y: Tensor) -> Tensor:
-        pairs = zip(as_array(u), as_array(y), strict=True)
-        ends = [self._estimates(*pair, [y.shape[1]])[0] for pair in pairs]
-        return u.new_tensor(np.array(ends)).reshape(len(u), self.order)
+        ends = [self._estimates(*pair, [y.shape[1]]) for pair in zip(u, y, strict=True)]
+        return torch.cat([u.new_zeros(0, len(self.shifts)), *ends])
 
     def _track(self, u: Tensor, y: Tensor) -> Tensor:
-        return u.new_tensor(self._estimates(as_array(u), as_array(y), range(self.order, len(u))))
+        return self._estimates(u, y, range(self.warmup, len(u)))
 
-    def _estimates(self, u: np.ndarray, y: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
-        """For each of the ascending `lengths`, the state after that many samples."""
-        if np.isnan(y[: lengths[-1]]).all():
+    def _estimates(self, inputs: Tensor, outputs: Tensor, times: Sequence[int]) -> Tensor:
+        """The state at each of the ascending `times`, from the samples before it."""
+        if outputs[: times[-1]].isnan().all():
             raise DataError("The outputs hold no measured sample to estimate the state from.")
-        loop, belief = self.loop(), self._belief()
+        loop, belief, (u, y) = self.core(), self._belief(), self.aligned(inputs, outputs)
+        lengths = np.array(times) - self.lead_in
 
         def fitted(n: int) -> np.ndarray:
             return loop.run(fit_state(loop, belief, u[:n], y[:n])[None], u[None, :n]).state
 
-        early = [fitted(n) for n in lengths[:WINDOW] if n < WINDOW]
-        if lengths[-1] < WINDOW:
-            return np.concatenate(early)
-        run = loop.run(
-            fitted(WINDOW), u[None, WINDOW:], True, y[None, WINDOW:], as_array(self.gain)
-        )
-        tracked = np.concatenate([run.path[0], run.state])
-        return np.concatenate([*early, tracked[np.array(lengths[len(early) :]) - WINDOW]])
+        states = [fitted(n) for n in lengths[lengths < WINDOW]]
+        if lengths[-1] >= WINDOW:
+            rest = u[None, WINDOW:], True, y[None, WINDOW:]
+            run = loop.run(fitted(WINDOW), *rest, as_array(self.gain))
+            states.append(np.r_[run.path[0], run.state][lengths[len(states) :] - WINDOW])
+        return self._with_history(np.concatenate(states), inputs, times)
 
     @torch.no_grad()
-    def calibrate(self, records: Sequence[IOData], observer: bool = False) -> Self:
-        """Learn from a run on training data which states and errors are typical."""
-        pieces = [p for share in ranks.each(_arrays(cut(records, 0, 2048, 8192))) for p in share]
-        loop, belief = self.loop(), self._belief()
-        starts = [fit_state(loop, belief, u[:WINDOW], y[:WINDOW]) for u, y in pieces]
-        runs = [loop.run(x[None], u[None], True) for x, (u, _) in zip(starts, pieces, strict=True)]
+    def calibrate(
+        self, pieces: Sequence[IOData], starts: np.ndarray | None = None, observer: bool = False
+    ) -> Self:
+        """Learn which states and errors are typical, from runs over pieces of training data.
+
+        Args:
+            pieces: From `cut`.
+            starts: Their first states, if known.
+            observer: Whether to choose the gain with which `predict` follows measurements, too.
+        """
+        starts = as_array(self.starting_states(pieces)) if starts is None else starts
+        own = [
+            (x[: self.order], *self.aligned(p.u, p.y)) for x, p in zip(starts, pieces, strict=True)
+        ]
+        cases, loop = [case for share in ranks.each(own) for case in share], self.core()
+        runs = [loop.run(x[None], u[None], True) for x, u, _ in cases]
         path = np.concatenate([run.path[0] for run in runs])
-        errors = np.concatenate([y - run.y[0] for run, (_, y) in zip(runs, pieces, strict=True)])
+        errors = np.concatenate([y - run.y[0] for run, (*_, y) in zip(runs, cases, strict=True)])
         if not np.abs(path).max() < 1e6:
             return self
         std = as_array(self.std[: self.n_y])
         noise = np.sqrt(np.nansum(errors**2, 0) / np.maximum((errors == errors).sum(0), 1))
         noise = np.where(noise > 0, noise, std).clip(1e-7 * std)
         covariance = np.atleast_2d(np.cov(path.T, bias=True)) + 1e-8 * np.eye(self.order)
-        typical = np.linspace(0, len(path) - 1, 9).astype(int)
+        typical = np.linspace(0, len(path) - 1, EXAMPLES).astype(int)
         self.put("examples", self.mean.new_tensor(np.vstack([path.mean(0), path[typical]])))
         self.put("precision", self.mean.new_tensor(np.linalg.inv(covariance)))
         self.put("noise", self.mean.new_tensor(noise))
         if observer:
-            some = slice(None, None, 1 + len(path) // 64)
-            inputs = np.concatenate([u for u, _ in pieces])[some]
-            local = linearize(self, *(self.mean.new_tensor(part) for part in (path[some], inputs)))
-            A, C = (as_array(matrix.mean(0)) for matrix in (local.A, local.C))
-            longest = int(np.argmax([len(u) for u, _ in pieces]))
-            run, spread = (starts[longest], *pieces[longest]), np.sqrt(covariance.diagonal())
+            some, n = slice(None, None, 1 + len(path) // 64), self.order
+            u = self.mean.new_tensor(np.concatenate([u for _, u, _ in cases])[some])
+            held = u.repeat_interleave(self.features.new_tensor(self.facts["delays"]), 1)
+            local = linearize(self, torch.cat([u.new_tensor(path[some]), held], 1), u)
+            A, C = as_array(local.A.mean(0))[:n, :n].copy(), as_array(local.C.mean(0))[:, :n]
+            run, spread = max(cases, key=lambda case: len(case[1])), covariance.diagonal() ** 0.5
             self.put("gain", self.mean.new_tensor(observer_gain(loop, A, C, spread, noise, run)))
         return self
 
     def trained_on(self, records: Sequence[IOData], **info: Any) -> Self:
-        return super().trained_on(records, **info).calibrate(records, observer=True)
-
-
-def _arrays(pieces: Sequence[IOData]) -> list[tuple[np.ndarray, np.ndarray]]:
-    return [(as_array(piece.u), as_array(piece.y)) for piece in pieces]
+        super().trained_on(records, **info)
+        return self.calibrate(cut(records, self.lead_in, 2048, 8192), observer=True)

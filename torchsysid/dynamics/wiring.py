@@ -41,9 +41,12 @@ class Wiring(NamedTuple):
         )
 
     @classmethod
-    def state_space(cls, order: int, n_u: int, n_y: int) -> "Wiring":
-        """`(x[k+1], y[k]) = regressor(x[k], u[k])`."""
-        return cls(np.arange(order + n_u), order + n_u + np.arange(order), order, n_u, n_y)
+    def state_space(cls, order: int, delays: Sequence[int], n_y: int) -> "Wiring":
+        """`(x[k+1], y[k]) = regressor(x[k], u[k - delays])`, with the waiting inputs behind `x`."""
+        n_u, hidden = len(delays), np.arange(order)
+        inputs = cls.shift_register([Tap(*tap) for tap in enumerate(delays)], n_u, 0)
+        shifts = np.r_[hidden + order + len(inputs.shifts) + n_u, order + inputs.shifts]
+        return cls(np.r_[hidden, order + inputs.features], shifts, order, n_u, n_y)
 
 
 def register(taps: Sequence[Tap]) -> list[Tap]:

@@ -216,7 +216,9 @@ class RBFN(Regressor):
         if count:
             atoms = choose_atoms(Z, rest, count, given, self.C, self.epsilon, self.width)
             W, bias = ridge(torch.cat([atoms(Z), given], 1), rest, PENALTY)
-            flat = network(*atoms, W[: len(atoms.centers)], level + bias)
+            unit = atoms.width if self.project else 1.0
+            weights, projection = W[: len(atoms.centers)], projection / unit
+            flat = network(atoms.centers / unit, atoms.width / unit, weights, level + bias)
             slopes = slopes + W[len(atoms.centers) :]
         else:
             flat, projection = network(Z[:0, :0], 1.0, Y[:0], level), projection[:, :0]
@@ -224,12 +226,28 @@ class RBFN(Regressor):
         return replace(flat, inputs=inputs, outputs=outputs, linear=linear, projection=projection)
 
     def belief(self, strength: float) -> Prior:
-        """A prior of small weights, with the other parameters near their present values."""
-        spread = {"bias": 1e3, "linear": 1e3, "weights": 10.0, "centers": 3.0, "widths": 3.0}
-        free = self.free()
-        mean = flatten([0 * p if name == "weights" else p for name, p in free.items()])
-        precision = [torch.full_like(p, spread.get(name, 1.0) ** -2) for name, p in free.items()]
-        return Prior(mean, strength * flatten(precision))
+        """A prior of small weights and, behind a projection, of smooth atoms near the origin."""
+        free, shaping = self.free(), strength**0.5
+        mean = {"weights": 0.0} | (
+            {"centers": 0.0, "widths": 1.0, "projection": 0.0} if "projection" in free else {}
+        )
+        precision = {
+            "weights": strength / 100,
+            "centers": min(strength, 1) / 25,
+            "widths": shaping / 4,
+            "projection": shaping / 9,
+        }
+        return Prior(
+            flatten(
+                [torch.full_like(p, mean[name]) if name in mean else p for name, p in free.items()]
+            ),
+            flatten(
+                [
+                    torch.full_like(p, precision.get(name, 1e-6 * shaping))
+                    for name, p in free.items()
+                ]
+            ),
+        )
 
     def objective(self, X: Any, Y: Any) -> Objective:
         """The standardised error on rows, for second-order training."""

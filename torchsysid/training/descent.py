@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchsysid.support import ranks
 from torchsysid.support.module import FittedModule
-from torchsysid.training.levenberg import LevenbergMarquardt, Quadratic
+from torchsysid.training.levenberg import DAMPING, LevenbergMarquardt, Quadratic
 from torchsysid.training.loss import Annealing, logistic_loss
 from torchsysid.training.objective import RUN, Objective, Plan, Prior, flatten
 
@@ -53,17 +53,20 @@ class Descent(FittedModule):
         return self._known
 
 
-def descend(plan: Plan, after_epoch: Callable[[], bool] = lambda: False) -> None:
+def descend(
+    plan: Plan, after_epoch: Callable[[], bool] = lambda: False, damping: float | None = None
+) -> Objective:
     """Run a plan with no Trainer around it, until it ends or `after_epoch` returns true.
 
-    Searches use this: they run many short plans at once, on several threads.
+    Searches use this: they run many short plans at once, on several threads. It returns the last
+    objective.
     """
     descent = Descent(Annealing(power=2))
-    optimizer = LevenbergMarquardt(plan.objective(0).parameters)
-    while not descent.facts["done"]:
-        descent.epoch(plan, optimizer)
-        if after_epoch():
-            break
+    optimizer = LevenbergMarquardt(plan.objective(0).parameters, damping or DAMPING)
+    while True:
+        objective, _ = descent.epoch(plan, optimizer)
+        if after_epoch() or descent.facts["done"]:
+            return objective
 
 
 def noise_level(sample: Tensor, beta: Tensor) -> float:
@@ -91,7 +94,7 @@ class _Loss:
         if self.prior is not None:
             offset = self.prior.coordinates(flatten(self.objective.parameters))
             value = value + self.noise / 2 * self.prior.precision @ offset.square()
-        return float(value) + self.objective.penalty()
+        return float(value) + self.objective.penalty(self.beta)
 
     def _evaluate(self, step: Tensor, fraction: float) -> float:
         self.objective.follow(step, fraction)

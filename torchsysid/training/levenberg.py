@@ -10,6 +10,7 @@ from torchsysid.support.linalg import require_memory
 from torchsysid.training.objective import flatten
 
 ATTEMPTS = 12
+DAMPING = 1e-2
 
 
 class Quadratic(NamedTuple):
@@ -38,7 +39,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         damping: The first damping, relative to the curvature's diagonal.
     """
 
-    def __init__(self, params: Iterable[Tensor], damping: float = 1e-2) -> None:
+    def __init__(self, params: Iterable[Tensor], damping: float = DAMPING) -> None:
         super().__init__(params, {"damping": damping, "gain": 0.0})
         held = self.param_groups[0]["params"]
         size = sum(p.numel() for p in held)

@@ -44,7 +44,7 @@ class Objective(ABC):
             the last row's copy of `Jᵀ W e` is read.
         """
 
-    def penalty(self) -> float:
+    def penalty(self, beta: Tensor) -> float:
         """A further cost of the present parameters, which `normal_equations` includes."""
         return 0.0
 

@@ -1,0 +1,1 @@
+"""From recordings to the best model: `identify`, and the search behind it."""

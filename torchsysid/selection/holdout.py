@@ -1,0 +1,110 @@
+"""Which parts of the training data are held out, and how a model is scored on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from torchsysid.data.record import IOData
+from torchsysid.data.scaling import Scaling
+from torchsysid.dynamics.freerun import cut
+from torchsysid.dynamics.model import DynamicModel
+from torchsysid.errors import DataError
+from torchsysid.support.checks import as_array
+
+FOLDS = 4
+SHORT = 6000  # up to this many output values, every sample is held out in turn
+LONGEST_BLOCK = 6000
+EXCERPT, PIECE = 10_000, 2500  # of the data that the search trains on
+FORECAST = 5  # steps ahead at which a model without inputs is scored
+
+
+class Block(NamedTuple):
+    """Samples `start:stop` of a record; a run is started from the samples before them."""
+
+    record: IOData
+    start: int
+    stop: int
+
+
+class Fold(NamedTuple):
+    """Data to train on, and the blocks left out of it."""
+
+    train: list[IOData]
+    held: list[Block]
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """A long data set has one fold. A short one has several, which cover all of it.
+
+    Attributes:
+        records: All the data, without spikes or missing inputs.
+        folds: The ways to split it.
+        excerpt: What candidates are first trained on.
+        window: The samples that start each scored run.
+        scale: The outputs' standard deviations.
+    """
+
+    records: list[IOData]
+    folds: list[Fold]
+    excerpt: list[IOData]
+    window: int
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, data: Sequence[IOData], max_warmup: int | None) -> "Holdout":
+        """Split the data."""
+        records = [record[span] for record in data for span in record.stretches()]
+        longest, total = max(map(len, records), default=0), sum(map(len, records))
+        if longest < 12 or total < 24:
+            raise DataError(
+                f"identify needs at least 24 samples, 12 of them consecutive; got {total} and "
+                f"{longest}. Check that the arrays are (time, channel)."
+            )
+        window = min(50 if max_warmup is None else max_warmup, 50, longest // 8)
+        scale = as_array(Scaling.of([record.y for record in records]).scale)
+        if total * records[0].n_y <= SHORT and records[0].n_u:
+            edges = np.linspace(0, total, FOLDS + 1).astype(int)
+            folds = [_fold(records, [edges[i : i + 2]]) for i in range(FOLDS)]
+            return cls(records, folds, records, window, scale)
+        size = min(total // 8, LONGEST_BLOCK)
+        fold = _fold(records, [(3 * total // 8, 3 * total // 8 + size), (total - size, total)])
+        small = sum(map(len, fold.train)) <= 1.3 * EXCERPT
+        excerpt = fold.train if small else cut(fold.train, 0, min(PIECE, longest), EXCERPT)
+        return cls(records, [fold], excerpt, window, scale)
+
+    @property
+    def short(self) -> bool:
+        """Whether candidates train on all the data, and again without each fold to be scored."""
+        return len(self.folds) > 1
+
+    @torch.no_grad()
+    def errors(self, model: DynamicModel, fold: Fold) -> np.ndarray:
+        """The standardised free-run errors on a fold's blocks."""
+        n, parts = max(self.window, model.warmup), [np.zeros((0, model.n_y))]
+        for record, start, stop in fold.held:
+            run = record[max(start - n, 0) : stop]
+            if len(run) <= n + FORECAST or (n and run.y[:n].isnan().all(0).any()):
+                continue
+            ahead = model.simulate(run.u, run.y[:n]) if run.n_u else model.predict(run, FORECAST)
+            parts.append(as_array(run.y[len(run) - len(ahead) :] - ahead) / self.scale)
+        return np.concatenate(parts)
+
+
+def _fold(records: Sequence[IOData], ranges: Sequence[Sequence[int]]) -> Fold:
+    """Hold out `ranges`, which count samples through all the records in turn."""
+    train, held, offset = [], [], 0
+    for record in records:
+        at = 0
+        for low, high in ranges:
+            start, stop = max(low - offset, 0), min(high - offset, len(record))
+            if start < stop:
+                train.append(record[at:start])
+                held.append(Block(record, start, stop))
+                at = stop
+        train.append(record[at:])
+        offset += len(record)
+    return Fold([piece for piece in train if len(piece) > 2], held)

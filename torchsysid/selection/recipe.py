@@ -1,0 +1,135 @@
+"""What a candidate model is, in the terms that a user can read and pin."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torchsysid.data.lags import Lags
+from torchsysid.errors import SettingError
+from torchsysid.support.checks import require_choice, require_count, require_positive
+
+FAMILIES = (
+    "linear",
+    "polynomial",
+    "gaussian",
+    "additive",
+    "hammerstein",
+    "iv4",
+    "rbfn",
+    "statespace",
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The structure of a model.
+
+    Attributes:
+        family: One of `FAMILIES`.
+        order: The number of states, or of lags of each output.
+        delays: The dead time of each input.
+        taps: The number of consecutive lags of each input; 0 for a state-space model.
+        size: The number of centres, or a polynomial's degree.
+        projection: The number of directions in which an RBFN is nonlinear.
+        prior: The strength of the regularisation.
+    """
+
+    family: str
+    order: int
+    delays: tuple[int, ...]
+    taps: int = 0
+    size: int = 0
+    projection: int = 0
+    prior: float = 1.0
+
+    @property
+    def hidden(self) -> bool:
+        """Whether it is a state-space model, linear or not."""
+        return self.family == "statespace" or (self.family == "linear" and not self.taps)
+
+    @property
+    def warmup(self) -> int:
+        """As the model's."""
+        delay = max(self.delays, default=0)
+        return self.order + delay if self.hidden else max(self.order, delay + self.taps - 1)
+
+
+@dataclass(frozen=True)
+class Pins:
+    """The choices that the user has made; see `identify`."""
+
+    family: Any = None
+    lags: Lags | None = None
+    order: int | None = None
+    delay: Any = None
+    feedthrough: bool | None = None
+    n_centers: int | None = None
+    projection: int | None = None
+    degree: int | None = None
+    prior: float | None = None
+    max_warmup: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("order", "n_centers", "max_warmup"):
+            require_count(name, getattr(self, name), least=0)
+        for name in ("projection", "degree"):
+            require_count(name, getattr(self, name))
+        require_positive("prior", self.prior, or_zero=True)
+        if not isinstance(self.lags, Lags | None):
+            raise SettingError(f"lags must be a tsi.Lags, got {self.lags!r}.")
+        if self.lags and (self.order, self.delay, self.feedthrough) != (None,) * 3:
+            raise SettingError("lags already fixes order, delay and feedthrough; pin only one.")
+        if self.lags and self.max_warmup is not None and self.lags.largest > self.max_warmup:
+            raise SettingError(f"{self.lags} needs more than max_warmup={self.max_warmup}.")
+        if not self.families():
+            raise SettingError("No model family suits all the pinned choices. Pin fewer.")
+
+    def families(self) -> list[str]:
+        """The families that are asked for, and to which every pin applies."""
+        asked = [self.family] if isinstance(self.family, str) else list(self.family or FAMILIES)
+        for family in asked:
+            require_choice("family", family, FAMILIES)
+        unsuited = {"statespace"} if self.lags or self.order == 0 else set()
+        if self.n_centers == 0:
+            unsuited |= {*FAMILIES} - {"linear"}
+        if self.n_centers or self.projection:
+            unsuited |= {*FAMILIES} - {"rbfn", "statespace"}
+        if self.degree:
+            unsuited |= {*FAMILIES} - {"polynomial"}
+        return [family for family in asked if family not in unsuited]
+
+    def delays(self, found: tuple[int, ...]) -> tuple[int, ...]:
+        """The dead times to use, given those that were `found`."""
+        if self.delay is not None:
+            pinned = (
+                self.delay if isinstance(self.delay, list | tuple) else [self.delay] * len(found)
+            )
+            if len(pinned) != len(found):
+                raise SettingError(f"delay has {len(pinned)} entries for {len(found)} inputs.")
+            for samples in pinned:
+                require_count("delay", samples, least=int(self.feedthrough is False))
+            return tuple(pinned)
+        if self.feedthrough is None:
+            return tuple(max(delay, 0) for delay in found)
+        return tuple(0 if self.feedthrough else max(delay, 1) for delay in found)
+
+    def apply(self, recipe: Recipe) -> Recipe:
+        """The recipe with every pinned choice put in."""
+        network = recipe.family in ("rbfn", "statespace")
+        pinned: dict[str, Any] = {
+            "order": self.order,
+            "prior": self.prior,
+            "size": self.n_centers if network else self.degree,
+            "projection": self.projection if network else None,
+        }
+        if self.lags:
+            return replace(recipe, **_given(pinned | {"order": 1, "taps": 1}), delays=())
+        return replace(recipe, **_given(pinned), delays=self.delays(recipe.delays))
+
+    def lags_of(self, recipe: Recipe, inputs: tuple[str, ...]) -> Lags:
+        """The lags of a NARX recipe."""
+        spans = [range(delay, delay + recipe.taps) for delay in recipe.delays]
+        return self.lags or Lags(y=recipe.order, u=dict(zip(inputs, spans, strict=True)))
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

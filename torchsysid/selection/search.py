@@ -1,0 +1,231 @@
+"""`identify`: one call from recordings to the best model."""
+
+import copy
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchsysid.data.lags import Lags
+from torchsysid.data.record import IOData, Records, as_records
+from torchsysid.data.spikes import despike
+from torchsysid.dynamics.model import DynamicModel
+from torchsysid.errors import SolverError
+from torchsysid.selection.delays import dead_times
+from torchsysid.selection.finish import finish
+from torchsysid.selection.holdout import Holdout
+from torchsysid.selection.proposals import Job, Proposer
+from torchsysid.selection.recipe import Pins
+from torchsysid.selection.trial import Candidate, Trial, epoch_work
+from torchsysid.support.checks import require_count, require_positive
+from torchsysid.support.progress import progress_bar
+from torchsysid.support.threads import workers
+
+IN_FLIGHT = 3  # jobs under way at once; fixed, so that the result does not depend on the cores
+FINALISTS = 4
+SEARCH_SHARE = 0.75  # of a time limit
+
+
+def identify(
+    data: Records,
+    *,
+    seed: int = 0,
+    time_limit: float | None = None,
+    max_warmup: int | None = None,
+    effort: float = 1.0,
+    family: str | Sequence[str] | None = None,
+    lags: Lags | None = None,
+    order: int | None = None,
+    delay: int | Sequence[int] | None = None,
+    feedthrough: bool | None = None,
+    n_centers: int | None = None,
+    projection: int | None = None,
+    degree: int | None = None,
+    prior: float | None = None,
+    progress: bool | None = None,
+    log_dir: str | os.PathLike[str] | None = None,
+    device: Any = None,
+) -> DynamicModel:
+    """Choose a model by its free-run error on held-out parts of the data, and fit it to all.
+
+    Ctrl-C ends the search and returns the best model so far. `model.info["candidates"]` is the
+    table of what was tried, and `model.info["stopped"]` says why the search ended.
+
+    Args:
+        data: One or several recordings.
+        seed: The same data and seed give the same model, unless the clock or Ctrl-C cuts in.
+        time_limit: In seconds. The search plans its work to fit, and stops if it does not.
+        max_warmup: The most samples that the model may need to start a simulation.
+        effort: A factor on the amount of work.
+        family: Pins one or several of `"linear"`, `"polynomial"`, `"gaussian"`, `"additive"`,
+            `"hammerstein"`, `"iv4"`, `"rbfn"` and `"statespace"`. The arguments from `lags` to
+            `prior` pin a choice too, and rule out the families that lack it.
+        lags: The regressors of a NARX model.
+        order: The number of states, or of lags of each output.
+        delay: The dead time in samples, of all inputs or of each.
+        feedthrough: Whether `y[k]` may depend on `u[k]`.
+        n_centers: Of an RBFN or a state-space model, as is `projection`.
+        degree: Of a polynomial.
+        prior: As in `refine`.
+        progress: Whether to show a progress bar; by default, on a terminal.
+        log_dir: Where to write TensorBoard logs of the final training.
+        device: Where the model should end up; by default where the data is. The search is a
+            chain of sequential runs, and always uses the CPU.
+    """
+    began = time.monotonic()
+    require_count("seed", seed, least=0)
+    require_positive("time_limit", time_limit)
+    require_positive("effort", effort)
+    pins = Pins(
+        family, lags, order, delay, feedthrough, n_centers, projection, degree, prior, max_warmup
+    )
+    given = as_records(data)
+    records = [record.to("cpu") for record in given]
+    clock = Clock(began, time_limit)
+    with torch.inference_mode(False), workers() as pool:
+        screened = [despike(record) for record in records]
+        guides = [record for record, _ in screened]
+        holdout = Holdout.of(guides, max_warmup)
+        budget = min(effort * _budget(holdout), 0.8 * (time_limit or math.inf))
+        proposer = Proposer(holdout, pins, _dead_times(holdout, pins), budget, seed)
+        with progress_bar("Identifying", 1.0, progress) as bar:
+            search = Search(proposer, clock, pool, bar)
+            try:
+                search.explore()
+                search.play_off()
+            except KeyboardInterrupt:
+                clock.interrupted = True
+            ranked = search.ranked()
+            if not ranked and clock.interrupted:
+                raise KeyboardInterrupt
+            if not ranked:
+                raise SolverError(
+                    "No model of the pinned kind runs stably on this data. Pin fewer choices, "
+                    "raise max_warmup, or record more data."
+                )
+            bar.set_postfix_str("fitting the best to all the data")
+            model = finish(ranked, proposer, records, guides, clock.expired, log_dir)
+    stopped = (
+        "interrupted" if clock.interrupted else "time limit" if clock.cut_in else search.reason
+    )
+    model.info.update(stopped=stopped, spikes=sum(count for _, count in screened))
+    return model.to(device or given[0].y.device)
+
+
+def _budget(holdout: Holdout) -> float:
+    """The nominal core-seconds that the search may spend."""
+    values = sum(map(len, holdout.records)) * holdout.records[0].n_y
+    return float(np.interp(math.log10(values), [2, 3, 3.7, 4.3], [3, 12, 30, 45]))
+
+
+def _dead_times(holdout: Holdout, pins: Pins) -> tuple[int, ...]:
+    records = holdout.excerpt
+    if pins.lags or not records[0].n_u:
+        return ()
+    longest = min(max(map(len, records)) // 10, 600 // records[0].n_u, 200)
+    if pins.max_warmup is not None:
+        longest = min(longest, max(pins.max_warmup - 2, 0))
+    return dead_times(records, longest)
+
+
+class Clock:
+    """The time limit and Ctrl-C, which are all that can make two runs differ."""
+
+    def __init__(self, began: float, limit: float | None) -> None:
+        self.began, self.limit = began, limit or math.inf
+        self.interrupted = self.cut_in = False
+
+    def expired(self, share: float = 0.93) -> bool:
+        """Whether `share` of the time is gone."""
+        late = time.monotonic() - self.began > share * self.limit
+        self.cut_in |= late
+        return late or self.interrupted
+
+    def search_over(self) -> bool:
+        """Whether the time that is left belongs to the final fit."""
+        return self.expired(SEARCH_SHARE)
+
+
+class Search:
+    """Runs the proposer's jobs on the workers, and hands back their results in order."""
+
+    def __init__(
+        self, proposer: Proposer, clock: Clock, pool: ThreadPoolExecutor | None, bar: Any
+    ) -> None:
+        self.proposer, self.clock, self.pool, self.bar = proposer, clock, pool, bar
+        self.finalists: list[Candidate] = []
+        self.reason = "nothing left to try"
+
+    def ranked(self) -> list[Candidate]:
+        """The candidates, best first."""
+        finalists = sorted((c for c in self.finalists if c.model), key=lambda c: c.rank)
+        return finalists + self.proposer.ranked()
+
+    def explore(self) -> None:
+        """Run jobs until the budget is spent or the errors are only noise."""
+        self._run(self.proposer.jobs(), self.proposer.results, self._enough)
+
+    def _enough(self) -> bool:
+        ranked, spent = self.proposer.ranked(), self.proposer.spent
+        if not ranked:
+            return False
+        if spent >= 1:
+            self.reason = "budget spent"
+        elif spent > 0.45 and (ranked[0].redundancy < 1.5 or ranked[0].rmse.max() < 1e-6):
+            self.reason = "only noise is left"
+        return self.reason != "nothing left to try" or self.clock.search_over()
+
+    def play_off(self) -> None:
+        """If the search saw only an excerpt, train its leaders on the rest and score them again."""
+        holdout, leaders = self.proposer.holdout, {}
+        records, ranked = holdout.folds[0].train, self.proposer.ranked()
+        if holdout.short or holdout.excerpt is records or not ranked or self.clock.search_over():
+            return
+        for candidate in ranked:
+            if candidate.rank < ranked[0].rank + 0.5:
+                leaders.setdefault((candidate.recipe.family, candidate.recipe.order), candidate)
+        jobs = []
+        for leader in list(leaders.values())[:FINALISTS]:
+            model: Any = leader.model
+            epochs = self.proposer.budget / 10 / epoch_work(model, sum(map(len, records)))
+            start = lambda _, model=model: copy.deepcopy(model)  # noqa: E731
+            jobs.append(Job(leader.recipe, start, int(np.clip(epochs, 2, 40))))
+        self._run(jobs, self.finalists, self.clock.search_over, records)
+
+    def _run(
+        self,
+        jobs: Iterable[Job | None],
+        results: list[Candidate],
+        enough: Callable[[], bool],
+        records: list[IOData] | None = None,
+    ) -> None:
+        assert self.pool is not None
+        running: deque[Future[Candidate]] = deque()
+
+        def collect(leave: int) -> None:
+            while len(running) > leave:
+                results.append(running.popleft().result())
+                self._show()
+
+        for job in jobs:
+            if enough():
+                break
+            if job is not None:
+                trial = Trial(
+                    job.recipe, self.proposer.holdout, self.proposer.pins, self.clock.search_over
+                )
+                running.append(self.pool.submit(trial.run, job.start, job.epochs, records))
+            collect(0 if job is None else IN_FLIGHT - 1)
+        collect(0)
+
+    def _show(self) -> None:
+        for best in self.ranked()[:1]:
+            text = f"best: {best.recipe.family}, held-out NRMSE {best.rmse.mean():.3g}"
+            self.bar.set_postfix_str(text, refresh=False)
+        self.bar.update(0.85 * min(self.proposer.spent, 1) - self.bar.n)
