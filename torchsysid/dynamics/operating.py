@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchsysid.errors import SolverError
+from torchsysid.errors import DataError, SolverError
 
 if TYPE_CHECKING:
     from torchsysid.dynamics.model import DynamicModel
@@ -32,6 +33,8 @@ class Linearization:
     D: Tensor
     point: OperatingPoint
     dt: float | None
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
 
     @property
     def poles(self) -> Tensor:
@@ -51,23 +54,34 @@ class Linearization:
 
 def linearize(model: "DynamicModel", state: Tensor, u: Tensor) -> Linearization:
     """The derivatives of `step`, from one backward pass over a copy for each of its results."""
-    n, n_y = state.shape[-1], model.n_y
+    n, n_y = len(model.shifts), model.n_y
+    if state.shape[-1:] != (n,):
+        raise DataError(f"state must be (..., {n}), from initial_state; got {tuple(state.shape)}.")
+    if not state.isfinite().all():
+        raise DataError("state must be finite, but holds NaN or inf.")
+    try:
+        batch = np.broadcast_shapes(state.shape[:-1], u.shape[:-1])
+    except ValueError:
+        raise DataError(
+            f"The batches of state {tuple(state.shape)} and u {tuple(u.shape)} do not broadcast."
+        ) from None
     with torch.inference_mode(False), torch.enable_grad():
-        point = torch.cat([state.expand(*u.shape[:-1], n), u], -1).detach().clone()
+        point = torch.cat([v.detach().expand(*batch, -1) for v in (state, u)], -1)
         copies = point[..., None, :].repeat_interleave(n + n_y, -2).requires_grad_()
         y, after = model.step(copies[..., :n], copies[..., n:])
         (J,) = torch.autograd.grad(torch.cat([after, y], -1).diagonal(0, -2, -1).sum(), copies)
     at = OperatingPoint(point[..., :n], point[..., n:], y.detach()[..., 0, :])
-    return Linearization(
-        J[..., :n, :n], J[..., :n, n:], J[..., n:, :n], J[..., n:, n:], at, model.dt
-    )
+    matrices = J[..., :n, :n], J[..., :n, n:], J[..., n:, :n], J[..., n:, n:]
+    return Linearization(*matrices, at, model.dt, model.input_names, model.output_names)
 
 
 def steady_state(model: "DynamicModel", u: Tensor) -> OperatingPoint:
     """The equilibrium under constant `(..., n_u)` inputs: a stable one where there is a choice."""
     inputs = u.reshape(u.shape[:-1].numel(), u.shape[-1])
+    state = u.new_empty(len(inputs), len(model.shifts))
     with torch.no_grad():
-        state = torch.stack([_equilibrium(model, row) for row in inputs])
+        for row, held in zip(state, inputs, strict=True):
+            row.copy_(_equilibrium(model, held))
     # One more Newton step changes nothing, but carries the implicit function's gradient.
     residual = model.step(state, inputs)[1] - state
     state = state + _settle(linearize(model, state, inputs).A, residual[..., None])[..., 0]
@@ -79,7 +93,8 @@ def _equilibrium(model: "DynamicModel", u: Tensor) -> Tensor:
     level, spread = model.state_scaling()
     unstable = None
     for steps in SETTLING_STEPS[1 if model.built_in else 0 :]:
-        state = _newton(model, _after(model, level, u, steps), u)
+        # A symmetric model could rest on an unstable equilibrium at `level` itself.
+        state = _newton(model, _after(model, level + 1e-3 * spread, u, steps), u)
         if state is None:
             state = _newton(model, level, u)
         if state is None:
@@ -114,17 +129,23 @@ def _after(model: "DynamicModel", state: Tensor, u: Tensor, steps: int) -> Tenso
 
 def _newton(model: "DynamicModel", state: Tensor, u: Tensor) -> Tensor | None:
     level, spread = model.state_scaling()
-    resolution = max(100 * torch.finfo(state.dtype).eps, 1e-9)
+    resolution, eps = _resolution(model), torch.finfo(state.dtype).eps
     for _ in range(30):
         if not state.isfinite().all():
             break
         residual = model.step(state, u)[1] - state
-        if (
-            residual.abs() <= resolution * (spread + (state - level).abs()) + 1e-14 * state.abs()
-        ).all():
+        allowed = resolution * (spread + (state - level).abs()) + 4 * eps * state.abs()
+        if (residual.abs() <= allowed).all():
             return state
         state = state + _settle(linearize(model, state, u).A, residual[:, None])[:, 0]
     return None
+
+
+def _resolution(model: "DynamicModel") -> float:
+    """The relative residual that rounding in the regressor cannot hide."""
+    dtype = next(model.regressor.parameters(), model.mean).dtype
+    cancellation = model.flat().rounding_error(dtype) if model.built_in else 0.0
+    return max(1e-9, 100 * torch.finfo(dtype).eps, 4 * cancellation)
 
 
 def _settle(A: Tensor, B: Tensor) -> Tensor:
