@@ -1,0 +1,115 @@
+"""One step of any built-in model, written once for every kind of array."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add, mul
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor
+
+from torchsysid.dynamics.model import DynamicModel
+from torchsysid.dynamics.wiring import Wiring
+from torchsysid.errors import SettingError
+from torchsysid.support.checks import as_array
+
+
+class Algebra(NamedTuple):
+    """What a step needs of its matrices besides `+`, `-`, `*` and `@`. The default is NumPy.
+
+    Attributes:
+        exp: The elementwise exponential.
+        join: Puts a list of matrices side by side.
+        pick: Takes the columns at the given positions.
+    """
+
+    exp: Callable[[Any], Any] = np.exp
+    join: Callable[[list[Any]], Any] = np.hstack
+    pick: Callable[[Any, np.ndarray], Any] = lambda matrix, columns: matrix[:, columns]
+
+
+NUMPY = Algebra()
+
+
+class Atoms(NamedTuple):
+    """A group of atoms at `z = v @ projection`, and their `weights` on each result.
+
+    They are `(z·center + offset) ** degree` or, if `degree` is 0, `exp(rate |z - center|²)`.
+    """
+
+    projection: np.ndarray
+    centers: np.ndarray
+    rates: np.ndarray
+    weights: np.ndarray
+    degree: int
+    offset: np.ndarray
+
+    def __call__(self, v: Any, algebra: Algebra) -> Any:
+        """This group's share of the results."""
+        if self.degree:
+            base = v @ self.projection @ self.centers.T + self.offset
+            return reduce(mul, [base] * self.degree) @ self.weights
+        # Differences, one coordinate at a time: the expanded square would cancel in float32.
+        pairs = zip(self.projection.T, self.centers.T, strict=True)
+        gaps = (v @ direction[:, None] - centers[None] for direction, centers in pairs)
+        return algebra.exp(reduce(add, (gap * gap for gap in gaps)) * self.rates) @ self.weights
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A snapshot of a model's flat form and wiring, with the scales folded into the weights.
+
+        v = [state, u][features] - origin;    f = v @ linear + Σ groups(v) + bias
+
+    Vectors are stored as rows. The bias comes last, so that the sum is formed before a large
+    resting level is added to it.
+    """
+
+    wiring: Wiring
+    origin: np.ndarray
+    linear: np.ndarray
+    groups: tuple[Atoms, ...]
+    bias: np.ndarray
+
+    @classmethod
+    def of(cls, model: DynamicModel, dtype: str = "float64") -> Self:
+        """The formula of a fitted model, with its constants rounded to `dtype`."""
+        if not isinstance(model, DynamicModel):
+            raise SettingError(
+                f"Only a NARX, IV4LSSVM or StateSpace can be exported, got {type(model).__name__}."
+            )
+
+        def constant(values: Tensor) -> np.ndarray:
+            return np.atleast_2d(as_array(values)).astype(dtype)
+
+        flat = model.flat()
+        per_input, per_output = flat.inputs.scale[:, None].double(), flat.outputs.scale.double()
+        groups = tuple(
+            Atoms(
+                constant(flat.projection[:, group.coordinates] / per_input),
+                constant(flat.centers[group.atoms, : group.size]),
+                constant(-0.5 / flat.widths[group.atoms].double() ** 2),
+                constant(flat.weights[group.atoms] * per_output),
+                group.degree,
+                np.full((1, 1), group.offset, dtype),
+            )
+            for group in flat.groups
+            if group.count
+        )
+        linear, bias = flat.linear / per_input * per_output, flat.outputs.undo(flat.bias.double())
+        wiring = model.wiring()
+        return cls(wiring, constant(flat.inputs.shift), constant(linear), groups, constant(bias))
+
+    @property
+    def order(self) -> int:
+        """The length of the state."""
+        return len(self.wiring.shifts)
+
+    def __call__(self, state: Any, u: Any, algebra: Algebra = NUMPY) -> tuple[Any, Any]:
+        """The output and the next state. Each matrix has a row for each member of the batch."""
+        known = algebra.join([state, u])
+        v = algebra.pick(known, self.wiring.features) - self.origin
+        f = reduce(add, (group(v, algebra) for group in self.groups), v @ self.linear) + self.bias
+        outputs = np.arange(self.bias.size)[-self.wiring.n_y :]
+        return algebra.pick(f, outputs), algebra.pick(algebra.join([known, f]), self.wiring.shifts)

@@ -1,0 +1,105 @@
+"""One step of a model as an ONNX graph."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchsysid.dynamics.model import DynamicModel
+from torchsysid.export.extras import needs
+from torchsysid.export.formula import Algebra
+from torchsysid.export.precision import accurate_formula
+from torchsysid.export.writing import write
+
+OPSET, IR_VERSION = 13, 7  # old enough for embedded runtimes
+
+
+def to_onnx(
+    model: DynamicModel,
+    path: str | os.PathLike[str],
+    dtype: Any = "float64",
+    overwrite: bool = False,
+) -> Path:
+    """Write `model.step` as `(state, u) -> (y, next_state)`, each `(batch, size)`.
+
+    Args:
+        model: A fitted model.
+        path: The file to write. Its metadata holds `inputs`, `outputs` and `dt`, as JSON.
+        dtype: `"float64"`, or `"float32"` if the model stays accurate in it.
+        overwrite: Whether an existing file may be replaced.
+    """
+    with needs("onnx", "onnx"):
+        from onnx import helper, numpy_helper
+
+    formula, tape = accurate_formula(model, dtype), _Tape()
+    algebra = Algebra(
+        lambda matrix: tape.record("Exp", matrix),
+        lambda matrices: tape.record("Concat", *matrices, axis=1),
+        lambda matrix, columns: tape.record("Gather", matrix, columns, axis=1),
+    )
+    y, after = formula(_Value(tape, "state"), _Value(tape, "u"), algebra)
+    tape.nodes += [("Identity", [y.name], "y", {}), ("Identity", [after.name], "next_state", {})]
+
+    def ports(**sizes: int) -> list[Any]:
+        kind = helper.np_dtype_to_tensor_dtype(formula.bias.dtype)
+        return [helper.make_tensor_value_info(k, kind, ["batch", n]) for k, n in sizes.items()]
+
+    graph = helper.make_graph(
+        [helper.make_node(op, reads, [name], **options) for op, reads, name, options in tape.nodes],
+        "step",
+        ports(state=formula.order, u=model.n_u),
+        ports(y=model.n_y, next_state=formula.order),
+        [numpy_helper.from_array(array, name) for name, array in tape.constants.items()],
+    )
+    proto = helper.make_model(
+        graph,
+        producer_name="torchsysid",
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+    )
+    facts = {"inputs": model.input_names, "outputs": model.output_names, "dt": model.dt}
+    helper.set_model_props(proto, {key: json.dumps(value) for key, value in facts.items()})
+    write({Path(path): proto.SerializeToString()}, overwrite)
+    return Path(path)
+
+
+class _Tape:
+    """The operations that a formula performs, and the constants that they read."""
+
+    def __init__(self) -> None:
+        self.nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
+        self.constants: dict[str, np.ndarray] = {}
+
+    def record(self, op: str, *operands: "_Value | np.ndarray", **options: Any) -> "_Value":
+        name = f"{op.lower()}{len(self.nodes)}"
+        self.nodes.append((op, [self._name(operand) for operand in operands], name, options))
+        return _Value(self, name)
+
+    def _name(self, operand: "_Value | np.ndarray") -> str:
+        if isinstance(operand, _Value):
+            return operand.name
+        self.constants[name := f"constant{len(self.constants)}"] = operand
+        return name
+
+
+@dataclass(frozen=True)
+class _Value:
+    """A matrix whose arithmetic is recorded instead of done."""
+
+    tape: _Tape
+    name: str
+
+    def __add__(self, other: Any) -> "_Value":
+        return self.tape.record("Add", self, other)
+
+    def __sub__(self, other: Any) -> "_Value":
+        return self.tape.record("Sub", self, other)
+
+    def __mul__(self, other: Any) -> "_Value":
+        return self.tape.record("Mul", self, other)
+
+    def __matmul__(self, other: Any) -> "_Value":
+        return self.tape.record("MatMul", self, other)
