@@ -35,12 +35,19 @@ _CLASSES = (*_MODELS, *_KERNELS, kernels.Additive, kernels.Hammerstein, Lags)
 
 
 def save(model: DynamicModel | Regressor, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model. An earlier file at `path` stays whole until the new one is."""
+    """Write a fitted model, with the summary of its training data that validation needs.
+
+    An earlier file at `path` stays whole until the new one is.
+    """
     if type(model) not in _MODELS:
         raise SettingError(
             f"save takes the package's own models, not {type(model).__name__}. Use its state_dict."
         )
     _ = model.info if isinstance(model, DynamicModel) else model.flat()  # refuses an unfitted one
+    if isinstance(model, DynamicModel):
+        from torchsysid.validation.summary import summarize  # loading does not pay for it
+
+        summarize(model)
     settings = encode(model)
     if type(model) is NARX and type(model.regressor) not in _REGRESSORS:
         settings["regressor"] = None

@@ -1,0 +1,82 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import torchsysid as tsi
+from torchsysid.errors import SolverError
+from torchsysid.validation import bands
+from torchsysid.validation.summary import summary_of
+
+
+def test_survives_saving(make, additive, tmp_path):
+    test = make.output_error(300, 1)
+    tsi.save(additive, tmp_path / "model.pt")
+    loaded = tsi.load(tmp_path / "model.pt")
+    assert not loaded.recordings
+    assert tsi.validate(loaded, test).to_dict() == tsi.validate(additive, test).to_dict()
+
+
+def test_file_does_not_grow_with_the_training_record(make, tmp_path):
+    for samples in (1000, 50_000):
+        tsi.save(make.arx(make.first_order(samples, 0)), tmp_path / "model.pt")
+        assert (tmp_path / "model.pt").stat().st_size < 30_000
+
+
+def test_does_not_depend_on_the_test_record_or_change_the_model(make):
+    train = make.first_order(400, 0)
+    one, two = make.arx(train), make.arx(train)
+    before, rng = one.simulate(train.u), torch.get_rng_state()
+    tsi.validate(one, make.first_order(200, 1))
+    tsi.validate(two, make.first_order(300, 2, pole=0.1))
+    assert all(map(torch.equal, one.state_dict().values(), two.state_dict().values()))
+    assert torch.equal(one.simulate(train.u), before)
+    assert torch.equal(torch.get_rng_state(), rng)
+
+
+def test_is_made_afresh_after_a_new_fit(make):
+    model = make.arx(make.first_order(400, 0))
+    quiet = summary_of(model).calibration.noise
+    model.fit(make.first_order(400, 0, noise=0.5))
+    assert summary_of(model).calibration.noise > 5 * quiet
+
+
+def test_keeps_its_precision_in_a_float32_model(make):
+    model = make.arx(make.first_order(400, 0))
+    before = summary_of(model).calibration.root
+    assert np.array_equal(summary_of(model.float()).calibration.root, before)
+    assert bands(model, np.zeros(9)).upper.dtype == torch.float32
+
+
+def test_a_model_that_diverges_on_its_training_data_is_saved(make, tmp_path):
+    model = make.arx(make.first_order(400, 0))
+    model.regressor.linear.data[0] *= 3
+    tsi.save(model, tmp_path / "model.pt")
+    with pytest.raises(SolverError, match="diverges on its own training data"):
+        bands(tsi.load(tmp_path / "model.pt"), np.zeros(9), np.zeros(1))
+
+
+def test_the_baseline_finds_the_true_linear_plant_despite_noise(make):
+    model = make.arx(make.first_order(3000, 0, noise=0.3))
+    clean = make.first_order(500, 1, noise=0)
+    errors = [
+        tsi.rmse(clean.y[50:], m.simulate(clean.u, clean.y[:50]))
+        for m in (summary_of(model).baseline, model)
+    ]
+    assert errors[0] < 0.04 < 0.1 < errors[1]
+
+
+def test_loading_and_saving_import_no_heavy_library(linear, tmp_path):
+    tsi.save(linear, path := tmp_path / "model.pt")
+    program = f"""
+import sys, numpy as np, torchsysid as tsi
+model = tsi.load({str(path)!r})
+y = model.simulate(u := np.sin(np.arange(200.0) ** 2))
+assert not {{"matplotlib", "pandas", "lightning", "torchsysid.validation"}} & set(sys.modules)
+tsi.save(model.fit(tsi.IOData(u=u, y=y)), {str(path)!r})
+assert not model.summary.facts["problems"]
+assert not {{"matplotlib", "pandas", "lightning"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

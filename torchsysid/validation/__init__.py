@@ -1,0 +1,7 @@
+"""How far a model can be trusted: reports, prediction bands and their plots."""
+
+from torchsysid.validation import plots
+from torchsysid.validation.report import Report, validate
+from torchsysid.validation.uncertainty import Bands, bands
+
+__all__ = ["Bands", "Report", "bands", "plots", "validate"]

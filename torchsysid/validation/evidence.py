@@ -1,0 +1,208 @@
+"""What the test data shows: runs, scores, residual tests, outliers and unfamiliar inputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from torchsysid.data.record import IOData
+from torchsysid.data.spikes import despike
+from torchsysid.dynamics.model import DynamicModel
+from torchsysid.errors import DataError
+from torchsysid.metrics import bfr, nrmse, rmse
+from torchsysid.support.checks import as_array
+from torchsysid.validation.correlation import (
+    LAGS,
+    Correlation,
+    Signal,
+    autocorrelation,
+    cross_correlation,
+)
+from torchsysid.validation.region import Region
+from torchsysid.validation.runs import Piece, ahead, first_state, free_run, rms, split
+from torchsysid.validation.summary import Summary
+from torchsysid.validation.uncertainty import half_width
+
+LEVEL = 0.9
+FREE_RUN, SCREENED, ONE_STEP = "free-run", "free-run without outliers", "1-step"
+STEPS, ORIGINS = 50, 1000  # the longest horizon, and the number of runs that measure it
+PREDICTED_PIECES = 8  # the longest ones; estimating the state in each has a fixed cost
+BAND_WORK = 2e7  # samples × outputs × parameters that get a band
+JOIN = 10  # samples between two excursions that make them one
+
+
+@dataclass(frozen=True)
+class Run:
+    """All records end to end, as `(samples, channels)` arrays with NaN where there is nothing.
+
+    Attributes:
+        starts: Where each record begins.
+        simulated: The free run, infinite once it has diverged; `linear` is the baseline's.
+        reach: The half width of the 90% band.
+        spikes: Which measurements are outliers.
+    """
+
+    starts: np.ndarray
+    u: np.ndarray
+    measured: np.ndarray
+    simulated: np.ndarray
+    linear: np.ndarray
+    reach: np.ndarray
+    spikes: np.ndarray
+
+    @property
+    def screened(self) -> np.ndarray:
+        """The measurements without their outliers."""
+        return np.where(self.spikes, np.nan, self.measured)
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """The record that a row belongs to, and its sample there."""
+        record = int(np.searchsorted(self.starts, position, "right")) - 1
+        return record, int(position - self.starts[record])
+
+
+class Score(NamedTuple):
+    """One output's error in one kind of prediction, and the linear model's; see `tsi.metrics`."""
+
+    output: str
+    kind: str
+    rmse: float
+    nrmse: float
+    bfr: float
+    linear_rmse: float
+    linear_bfr: float
+
+
+class Horizon(NamedTuple):
+    """The RMSE of predicting each number of `steps` ahead, `(steps, n_y)`."""
+
+    steps: np.ndarray
+    rmse: np.ndarray
+    linear_rmse: np.ndarray
+
+
+class Residuals(NamedTuple):
+    """One output's tests: each residual against itself, and the free-run one against inputs."""
+
+    free_run: Correlation | None
+    one_step: Correlation | None
+    inputs: dict[str, Correlation]
+
+
+class Outlier(NamedTuple):
+    """A measurement that `fit` would take for a sensor spike."""
+
+    record: int
+    sample: int
+    output: str
+
+
+class Excursion(NamedTuple):
+    """Samples `start:stop`, where inputs lie up to `distance` standard deviations outside.
+
+    `inputs` is empty if each is within its range, and only their combination is new.
+    """
+
+    record: int
+    start: int
+    stop: int
+    inputs: list[str]
+    distance: float
+
+
+def simulate_all(
+    model: DynamicModel, summary: Summary, records: Sequence[IOData], warmup: int
+) -> Run:
+    """Run the model and its baseline through every stretch without missing inputs."""
+    pieces = split(records, warmup)
+    if not pieces:
+        raise DataError(
+            f"No stretch of the data without missing inputs has a measured output after the "
+            f"{warmup} samples of the warmup. Pass a longer record, or a shorter warmup=."
+        )
+    u, y = (np.concatenate([as_array(getattr(r, side)) for r in records]) for side in "uy")
+    screened = np.concatenate([as_array(despike(record)[0].y) for record in records])
+    simulated, linear, reach = np.full((3, *y.shape), np.nan)
+    calibration = summary.calibration
+    budget = int(BAND_WORK / (model.n_y * (len(calibration.root) + 1))) if calibration else 0
+    for start, piece in pieces:
+        scored = slice(start + warmup, start + len(piece))
+        simulated[scored] = free_run(model, piece, warmup)
+        if summary.baseline is not None:
+            linear[scored] = free_run(summary.baseline, piece, warmup)
+        if count := min(budget, int(np.isfinite(simulated[scored, 0]).sum())):
+            state = as_array(first_state(model, piece, warmup))
+            reach[scored][:count] = half_width(model, summary, state, u[scored][:count], LEVEL)
+            budget -= count
+    starts = np.cumsum([0, *map(len, records[:-1])])
+    return Run(starts, u, y, simulated, linear, reach, np.isnan(screened) & ~np.isnan(y))
+
+
+def predict_all(
+    model: DynamicModel | None, run: Run, pieces: Sequence[Piece], warmup: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The one-step predictions, laid out like `run`, and the RMSE at each horizon."""
+    measured = run.screened
+    predicted = np.full_like(measured, np.nan)
+    pieces = sorted(pieces, key=lambda piece: len(piece.data))[-PREDICTED_PIECES:]
+    total, errors = sum(len(piece.data) for piece in pieces), []
+    steps = int(np.clip((len(pieces[-1].data) - warmup) // 4, 1, STEPS))
+    if model is None:
+        return predicted, np.full((steps, measured.shape[1]), np.nan)
+    for start, piece in pieces:
+        span = slice(start, start + len(piece))
+        screened = piece._with(piece.u, piece.y.new_tensor(measured[span]))
+        first, later = ahead(model, screened, warmup, steps, 1 + ORIGINS * len(piece) // total)
+        predicted[span][warmup:] = measured[span][warmup:] - first
+        errors.append(later)
+    return predicted, rms(np.concatenate(errors))
+
+
+def scores(
+    names: Sequence[str], kind: str, measured: np.ndarray, own: np.ndarray, linear: np.ndarray
+) -> list[Score]:
+    """Score both models on the samples that the first has predicted."""
+    measured = np.where(np.isnan(own), np.nan, measured)
+    pairs = (rmse, own), (nrmse, own), (bfr, own), (rmse, linear), (bfr, linear)
+    columns = [metric(measured, modelled).tolist() for metric, modelled in pairs]
+    return [Score(name, kind, *row) for name, *row in zip(names, *columns, strict=True)]
+
+
+def residual_tests(model: DynamicModel, run: Run, predicted: np.ndarray) -> list[Residuals]:
+    """The correlation tests of each output. No pair of samples spans two records."""
+
+    def apart(signals: np.ndarray) -> Iterator[Signal]:
+        return map(Signal, np.insert(signals, run.starts[1:].repeat(LAGS), np.nan, 0).T)
+
+    inputs, n_y, tests = dict(zip(model.input_names, apart(run.u), strict=True)), model.n_y, []
+    pairs = zip(apart(run.screened - run.simulated), apart(run.screened - predicted), strict=True)
+    for free, one_step in pairs:
+        traces = {k: cross_correlation(free, u, n_y * model.n_u) for k, u in inputs.items()}
+        found = {name: test for name, test in traces.items() if test}
+        tests.append(Residuals(autocorrelation(free, n_y), autocorrelation(one_step, n_y), found))
+    return tests
+
+
+def coverage(run: Run) -> np.ndarray:
+    """Per output, the share of the measurements with a band that lie inside it."""
+    margin = run.reach - np.abs(run.screened - run.simulated)
+    return (margin >= 0).sum(0) / np.isfinite(margin).sum(0)
+
+
+def outliers(model: DynamicModel, run: Run) -> list[Outlier]:
+    """The measurements that look like sensor spikes."""
+    return [Outlier(*run.locate(k), model.output_names[o]) for k, o in np.argwhere(run.spikes)]
+
+
+def excursions(model: DynamicModel, region: Region, run: Run) -> list[Excursion]:
+    """The stretches in which the input is outside the region of the training data."""
+    found = []
+    for record, excess in enumerate(np.split(region.excess(run.u), run.starts[1:])):
+        outside = np.flatnonzero(excess.any(1))
+        for rows in np.split(outside, np.flatnonzero(np.diff(outside) > JOIN) + 1):
+            if len(rows):
+                peak = excess[rows].max(0)
+                names = [name for name, far in zip(model.input_names, peak, strict=False) if far]
+                found.append(Excursion(record, int(rows[0]), int(rows[-1]) + 1, names, peak.max()))
+    return found

@@ -1,0 +1,215 @@
+"""A report's plots. Each draws on the matplotlib axes it is given, and computes nothing.
+
+`output` is a channel's name or position. `legend` labels the curves.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from torchsysid.errors import SettingError
+from torchsysid.validation.correlation import Correlation
+from torchsysid.validation.evidence import LEVEL
+from torchsysid.validation.report import Report
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MEASURED, MODEL, PREDICTED, LINEAR = "#555555", "#1f6fb4", "#17a5b8", "#d98c1f"
+ALERT, OUTSIDE = "#c0392b", "#f6dcd8"
+BINS = 600  # a longer signal is drawn as the extremes of this many bins
+
+
+def simulation(
+    ax: "Axes", report: Report, output: int | str = 0, samples: slice = slice(None)
+) -> None:
+    """Measured against simulated, with the band, the outliers and unfamiliar inputs."""
+    o, run = _index(report.outputs, output), report.run
+    time, y, fit = _time(report)[samples], run.measured[samples, o], run.simulated[samples, o]
+    ax.plot(*_thinned(time, y), color=MEASURED, lw=0.7, label="measured")
+    ax.plot(*_thinned(time, fit), color=MODEL, lw=0.9, alpha=0.85, label="free run")
+    _band(ax, time, fit, run.reach[samples, o])
+    _annotate(ax, report, time, y, run.spikes[samples, o])
+    _frame(ax, y)
+    _label(ax, _clock(report), report.outputs[o])
+
+
+def residuals(ax: "Axes", report: Report, output: int | str = 0) -> None:
+    """Measured minus simulated, inside the band."""
+    o, run, time = _index(report.outputs, output), report.run, _time(report)
+    errors = run.measured[:, o] - run.simulated[:, o]
+    ax.plot(*_thinned(time, errors), color=MEASURED, lw=0.6)
+    _band(ax, time, np.zeros(len(time)), run.reach[:, o])
+    _annotate(ax, report, time, errors, run.spikes[:, o])
+    _frame(ax, errors)
+    _label(ax, _clock(report), "residual")
+
+
+def horizon(ax: "Axes", report: Report, output: int | str = 0) -> None:
+    """The error against the number of steps predicted ahead."""
+    o, (steps, own, linear) = _index(report.outputs, output), report.horizon
+    ax.plot(steps, own[:, o], ".-", ms=3, color=MODEL, label="model")
+    if report.baseline:
+        ax.plot(steps, linear[:, o], color=LINEAR, label="linear model")
+    ax.set_ylim(bottom=0)
+    _label(ax, "steps ahead", f"RMSE of {report.outputs[o]}")
+
+
+def autocorrelation(ax: "Axes", report: Report, output: int | str = 0) -> None:
+    """Of the free-run and the one-step residual, with 99% bounds."""
+    tests = report.residuals[_index(report.outputs, output)]
+    _correlation(ax, tests.free_run, MEASURED, "free-run residual")
+    _correlation(ax, tests.one_step, PREDICTED, "1-step residual")
+    _label(ax, "lag", "autocorrelation")
+
+
+def cross_correlation(ax: "Axes", report: Report, output: int | str = 0) -> None:
+    """Of the free-run residual with each earlier input, with 99% bounds."""
+    for name, test in report.residuals[_index(report.outputs, output)].inputs.items():
+        _correlation(ax, test, _colour(report, name), name)
+    _label(ax, "lag", "correlation with input")
+
+
+def step_response(ax: "Axes", report: Report, output: int | str = 0) -> None:
+    """The response to a step up (solid) and down (dashed) in each input."""
+    o = _index(report.outputs, output)
+    for step in report.behaviour.steps:
+        time, colour = np.arange(len(step.up)) * (report.dt or 1), _colour(report, step.input)
+        label = f"{step.input} ± {step.size:.3g}"
+        ax.plot(*_thinned(time, step.up[:, o]), color=colour, label=label)
+        ax.plot(*_thinned(time, step.down[:, o]), "--", color=colour, lw=1)
+    ax.axhline(0, color=MEASURED, lw=0.5)
+    _label(ax, f"{_clock(report)} after the step", f"change in {report.outputs[o]}")
+
+
+def static_curve(ax: "Axes", report: Report, output: int | str = 0) -> None:
+    """The steady output against each input; crosses mark unstable points."""
+    o = _index(report.outputs, output)
+    for curve in report.behaviour.static:
+        x, unstable = _swept(ax, report, curve.u), curve.radius >= 1
+        ax.plot(x, curve.y[:, o], color=_colour(report, curve.input), label=curve.input)
+        if unstable.any():
+            ax.plot(x[unstable], curve.y[unstable, o], "x", color=ALERT, label="unstable")
+    _label(ax, None, f"steady {report.outputs[o]}")
+
+
+def stability(ax: "Axes", report: Report) -> None:
+    """The largest pole's modulus along each static curve, which is stable below 1."""
+    for curve in report.behaviour.static:
+        x = _swept(ax, report, curve.u)
+        ax.plot(x, curve.radius, color=_colour(report, curve.input), label=curve.input)
+    ax.axhline(1, color=ALERT, lw=0.8, ls=":", label="stability limit")
+    _label(ax, None, "largest |pole|")
+
+
+def term(ax: "Axes", report: Report, index: int | str = 0) -> None:
+    """One nonlinearity of an additive model, by position or by its regressor's name."""
+    terms = report.behaviour.terms
+    curve = terms[_index([t.regressor for t in terms], index)]
+    for o, name in enumerate(report.outputs):
+        ax.plot(curve.x, curve.y[:, o], color=f"C{o}", label=name)
+    _label(ax, curve.regressor, "contribution")
+
+
+def legend(axes: Sequence["Axes"], on: Any = None, **options: Any) -> None:
+    """One legend for some axes, `on` a figure or the first of them, with its labels as text."""
+    artists = [artist for ax in axes for artist in (*ax.lines, *ax.collections)]
+    entries: dict[str, Any] = {}
+    for artist in artists:
+        if not str(artist.get_label()).startswith("_child"):  # matplotlib's name for unlabelled
+            entries.setdefault(str(artist.get_label()), artist)
+    if entries:
+        # Labels are set afterwards, because matplotlib drops those with a leading underscore.
+        box = (on or axes[0]).legend(entries.values(), ["x"] * len(entries), **options)
+        for text, label in zip(box.get_texts(), entries, strict=True):
+            text.set(text=label, parse_math=False, usetex=False)
+
+
+def _index(names: Sequence[str], key: int | str) -> int:
+    known: dict[int | str, int] = {k: i for i, name in enumerate(names) for k in (i, name)}
+    if key not in known:
+        raise SettingError(f"There is no {key!r} to plot; the choices are {list(names)}.")
+    return known[key]
+
+
+def _label(ax: "Axes", x: str | None, y: str) -> None:
+    if x is not None:
+        ax.set_xlabel(x, parse_math=False, usetex=False)
+    ax.set_ylabel(y, parse_math=False, usetex=False)
+
+
+def _colour(report: Report, name: str) -> str:
+    return f"C{(2, 4, 5, 6, 8, 3, 9, 0, 1, 7)[report.inputs.index(name) % 10]}"
+
+
+def _clock(report: Report) -> str:
+    return "time" if report.dt else "samples"
+
+
+def _time(report: Report) -> np.ndarray:
+    return np.arange(len(report.run.u)) * (report.dt or 1.0)
+
+
+def _swept(ax: "Axes", report: Report, u: np.ndarray) -> np.ndarray:
+    """Where a static curve lies along the x axis, which several inputs have to share."""
+    alone = len(report.inputs) == 1
+    name = report.inputs[0] if alone else "input, % of its training range"
+    ax.set_xlabel(name, parse_math=False, usetex=False)
+    return u if alone else np.linspace(0, 100, len(u))
+
+
+def _extremes(time: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    edges = np.unique(np.linspace(0, len(y), BINS, endpoint=False).astype(int))
+    y = np.where(np.isfinite(y), y, np.nan)
+    return time[edges], np.fmin.reduceat(y, edges), np.fmax.reduceat(y, edges)
+
+
+def _thinned(time: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if len(y) <= 2 * BINS:
+        return time, np.where(np.isfinite(y), y, np.nan)
+    time, low, high = _extremes(time, y)
+    return time.repeat(2), np.c_[low, high].ravel()
+
+
+def _band(ax: "Axes", time: np.ndarray, middle: np.ndarray, reach: np.ndarray) -> None:
+    if np.isfinite(reach).any():
+        (at, low, _), high = _extremes(time, middle - reach), _extremes(time, middle + reach)[2]
+        ax.fill_between(at, low, high, color=MODEL, alpha=0.2, lw=0, label=f"{LEVEL:.0%} band")
+
+
+def _annotate(
+    ax: "Axes", report: Report, time: np.ndarray, y: np.ndarray, spikes: np.ndarray
+) -> None:
+    """Mark outliers, unfamiliar inputs and the start of each further record."""
+    step, starts = report.dt or 1.0, report.run.starts
+    if spikes.any():
+        some = np.flatnonzero(spikes)[:: 1 + int(spikes.sum()) // 200]
+        ax.plot(time[some], y[some], "x", color=ALERT, ms=4, label="outlier")
+    outside = np.zeros(len(report.run.u))
+    for record, start, stop, *_ in report.excursions:
+        outside[starts[record] + start : starts[record] + stop] = 1
+    at, _, marked = _extremes(time, outside[np.rint(time / step).astype(int)])
+    edges = np.r_[at, time[-1] + step][np.flatnonzero(np.diff(np.r_[0, marked, 0]))].reshape(-1, 2)
+    across: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "zorder": 0}
+    if len(edges):
+        bars = [(start, stop - start) for start, stop in edges]
+        ax.broken_barh(bars, (0, 1), color=OUTSIDE, lw=0, label="unfamiliar input", **across)
+    if 1 < len(starts) <= 100:
+        ax.vlines(starts[1:] * step, 0, 1, color=MEASURED, lw=0.6, ls=":", **across)
+    ax.set_xlim(time[0], time[-1] + step)
+
+
+def _frame(ax: "Axes", y: np.ndarray) -> None:
+    """Keep a runaway simulation or band from squeezing `y` flat."""
+    known = y[np.isfinite(y)]
+    if len(known) and (span := np.ptp(known)) > 0:
+        low, high = ax.get_ylim()
+        ax.set_ylim(max(low, known.min() - span / 2), min(high, known.max() + span / 2))
+
+
+def _correlation(ax: "Axes", test: Correlation | None, colour: str, label: str) -> None:
+    if test is not None:
+        ax.plot(test.lags, test.values, ".-", color=colour, ms=4, lw=0.8, label=label)
+        bounds = [-test.bound, test.bound]
+        ax.hlines(bounds, test.lags[0], test.lags[-1], color=colour, lw=0.7, ls="--")
