@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX
-from torchsysid.errors import SysIdError
+from torchsysid.errors import SolverError
 from torchsysid.kernels import Linear
 from torchsysid.regressors.expansion import Expansion
 from torchsysid.support.checks import as_array
@@ -58,12 +58,13 @@ class Behaviour:
     """The model around its operating point: the steady state at the mean training input.
 
     Attributes:
-        settles: Whether there is such a steady state. If not, there are no static curves, and
-            the state at the start of the test data serves instead.
+        settles: Whether there is such a steady state; `None` if the model cannot be
+            differentiated to find out. Without one there are no static curves, and the state at
+            the start of the test data serves instead.
         radius: The largest modulus of the poles there.
     """
 
-    settles: bool
+    settles: bool | None
     radius: float
     steps: list[StepResponse]
     static: list[StaticCurve]
@@ -74,9 +75,13 @@ def behaviour(model: DynamicModel, region: Region | None, fallback: Tensor) -> B
     """Probe the model within the range of its training data."""
     mean, std = as_array(model.mean), as_array(model.std)
     low, high = (mean - 2 * std, mean + 2 * std) if region is None else (region.low, region.high)
-    u, state, settles = model.mean[model.n_y :], fallback, False
-    with suppress(SysIdError, RuntimeError):
+    u, settles = model.mean[model.n_y :], None
+    try:
         state, settles = model.steady_state(u).state, True
+    except SolverError:
+        state, settles = fallback, False
+    except RuntimeError:  # a user's module may have no derivative
+        state = fallback
     steps, static = [], []
     for i, at in enumerate(range(model.n_y, len(mean))):
         if high[at] > low[at]:
@@ -88,7 +93,7 @@ def behaviour(model: DynamicModel, region: Region | None, fallback: Tensor) -> B
 
 
 def _radius(model: DynamicModel, u: Tensor, state: Tensor) -> float:
-    with suppress(RuntimeError):  # a user's module may have no derivative
+    with suppress(RuntimeError):
         local = model.linearize(u, state)
         if local.A.isfinite().all():
             return float(np.abs(local.poles.numpy(force=True)).max(initial=0))
@@ -111,7 +116,7 @@ def _static(model: DynamicModel, u: Tensor, index: int, values: np.ndarray) -> S
     held = u.clone()
     for k, value in enumerate(values):
         held[index] = value
-        with suppress(SysIdError, RuntimeError):
+        with suppress(SolverError):
             point = model.steady_state(held)
             y[k], radius[k] = as_array(point.y), _radius(model, held, point.state)
     return StaticCurve(model.input_names[index], values, y, radius)

@@ -20,7 +20,7 @@ from torchsysid.validation.correlation import (
     cross_correlation,
 )
 from torchsysid.validation.region import Region
-from torchsysid.validation.runs import Piece, ahead, first_state, free_run, rms, split
+from torchsysid.validation.runs import Piece, ahead, free_run, rms, split
 from torchsysid.validation.summary import Summary
 from torchsysid.validation.uncertainty import half_width
 
@@ -99,7 +99,7 @@ class Outlier(NamedTuple):
 
 
 class Excursion(NamedTuple):
-    """Samples `start:stop`, where inputs lie up to `distance` standard deviations outside.
+    """In `start:stop`, so many `samples` lie up to `distance` standard deviations outside.
 
     `inputs` is empty if each is within its range, and only their combination is new.
     """
@@ -109,6 +109,7 @@ class Excursion(NamedTuple):
     stop: int
     inputs: list[str]
     distance: float
+    samples: int
 
 
 def simulate_all(
@@ -128,11 +129,10 @@ def simulate_all(
     budget = int(BAND_WORK / (model.n_y * (len(calibration.root) + 1))) if calibration else 0
     for start, piece in pieces:
         scored = slice(start + warmup, start + len(piece))
-        simulated[scored] = free_run(model, piece, warmup)
+        simulated[scored], state = free_run(model, piece, warmup)
         if summary.baseline is not None:
-            linear[scored] = free_run(summary.baseline, piece, warmup)
+            linear[scored], _ = free_run(summary.baseline, piece, warmup)
         if count := min(budget, int(np.isfinite(simulated[scored, 0]).sum())):
-            state = as_array(first_state(model, piece, warmup))
             reach[scored][:count] = half_width(model, summary, state, u[scored][:count], LEVEL)
             budget -= count
     starts = np.cumsum([0, *map(len, records[:-1])])
@@ -204,5 +204,6 @@ def excursions(model: DynamicModel, region: Region, run: Run) -> list[Excursion]
             if len(rows):
                 peak = excess[rows].max(0)
                 names = [name for name, far in zip(model.input_names, peak, strict=False) if far]
-                found.append(Excursion(record, int(rows[0]), int(rows[-1]) + 1, names, peak.max()))
+                span = int(rows[0]), int(rows[-1]) + 1
+                found.append(Excursion(record, *span, names, float(peak.max()), len(rows)))
     return found

@@ -62,17 +62,17 @@ def first_state(model: DynamicModel, piece: IOData, warmup: int) -> Tensor:
     return model.initial_state(*_startable(model, piece[:warmup], warmup))
 
 
-def free_run(model: DynamicModel, piece: IOData, warmup: int) -> np.ndarray:
-    """The outputs after the warmup; infinite from where the run diverges."""
+def free_run(model: DynamicModel, piece: IOData, warmup: int) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs after the warmup, infinite from where the run diverges, and its first state."""
     state = first_state(model, piece, warmup)
     y = as_array(model._run(state[None], piece.u[None, warmup:].to(state))[0])
     y[np.logical_or.accumulate(_lost(model, piece, y).any(1))] = np.inf
-    return y
+    return y, as_array(state)
 
 
 def run_errors(model: DynamicModel, pieces: Sequence[IOData], warmup: int) -> np.ndarray:
     """The free-run residuals of all pieces, end to end."""
-    return np.concatenate([as_array(p.y[warmup:]) - free_run(model, p, warmup) for p in pieces])
+    return np.concatenate([as_array(p.y[warmup:]) - free_run(model, p, warmup)[0] for p in pieces])
 
 
 def ahead(

@@ -136,7 +136,7 @@ def _data(report: "Report") -> Iterator[Finding]:
     if report.scored < SHORT:
         yield Finding(CAUTION, f"Only {report.scored} samples were scored: too few to tell much.")
     if report.excursions:
-        share = sum(e.stop - e.start for e in report.excursions) / len(report.run.u)
+        share = sum(e.samples for e in report.excursions) / len(report.run.u)
         yield Finding(
             CAUTION if share > 0.01 else NOTE,
             f"The input leaves the region of the training data in "
@@ -152,7 +152,9 @@ def _data(report: "Report") -> Iterator[Finding]:
 
 def _stability(report: "Report") -> Iterator[Finding]:
     probed = report.behaviour
-    if not probed.settles:
+    if probed.settles is None:
+        yield Finding(NOTE, "The model cannot be differentiated, so its stability is not checked.")
+    elif not probed.settles:
         yield Finding(NOTE, "The model has no steady state, as when the plant has an integrator.")
     elif shaky := [curve.input for curve in probed.static if (curve.radius >= 1).any()]:
         yield Finding(
