@@ -66,6 +66,8 @@ class FreeRunError(Objective):
         overflowed: Whether a run was lost in the last call of `residuals`.
     """
 
+    serial = True
+
     def __init__(
         self,
         model: DynamicModel,
@@ -77,6 +79,7 @@ class FreeRunError(Objective):
         flat, regressor, n = model.flat(), model.regressor, model.lead_in
         assert isinstance(regressor, Regressor)
         self.model, self.pieces, self.radius = model, pieces, radius
+        self._loop = partial(Loop, flat, model.wiring())  # `flat` shares the trained tensors
         self.parameters = list(regressor.free().values())
         self.starts = layout(flat, regressor.free())
         self.directions = None if directions is None else as_array(directions)
@@ -103,7 +106,7 @@ class FreeRunError(Objective):
         return torch.from_numpy(joined).to(self.model.mean.device)
 
     def residuals(self) -> Tensor:
-        loop, lost = self.model.loop(), LOST * self.scale
+        loop, lost = self._loop(), LOST * self.scale
         if self.radius is not None:
             self._beyond = excess(loop, self.radius)[0]
         level, self.overflowed = as_array(self.model.mean[: len(lost)]), False
@@ -125,7 +128,7 @@ class FreeRunError(Objective):
         return self._stiffness * float(beta.mean()) / 2 * float(self._beyond @ self._beyond)
 
     def normal_equations(self, beta: Tensor) -> tuple[Tensor, float]:
-        loop = self.model.loop()
+        loop = self._loop()
         size = self.starts[-1] if self.directions is None else self.directions.shape[1]
         kept = np.r_[:size, size + loop.wiring.live]
         total, spare, responses = np.zeros((size + 1, size + 1)), 0.0, []
@@ -161,7 +164,7 @@ class FreeRunError(Objective):
     def follow(self, step: Tensor | None, fraction: float) -> None:
         self.states, responses = self._anchors
         if step is None and self.radius is not None:
-            self._beyond = excess(self.model.loop(), self.radius)[0]
+            self._beyond = excess(self._loop(), self.radius)[0]
         if step is not None and responses:
             live = len(responses[0])
             self.states = self.states.copy()

@@ -64,11 +64,10 @@ def rehearse(
     epochs: int,
     strength: float,
     after_epoch: Callable[[], bool] = lambda: False,
-    damping: float | None = None,
 ) -> FreeRunError:
     """Train in place on data without spikes, with no Trainer; return the last objective."""
     plan = free_run_plan(model, records, records, epochs, strength)
-    objective = descend(plan, after_epoch, damping)
+    objective = descend(plan, after_epoch)
     assert isinstance(objective, FreeRunError)
     if isinstance(model, StateSpace):
         model.calibrate(objective.pieces, objective.states)

@@ -21,7 +21,8 @@ from torchsysid.regressors.rbfn import RBFN
 from torchsysid.support import ranks
 from torchsysid.support.checks import require_count, require_positive
 from torchsysid.training.loss import logistic_loss
-from torchsysid.training.objective import Plan, Prior, Stage, flatten
+from torchsysid.training.objective import Plan, Stage, flatten
+from torchsysid.training.prior import Prior
 
 M = TypeVar("M", bound=DynamicModel)
 
@@ -104,7 +105,7 @@ def free_run_plan(
         epochs: As in `refine`.
         strength: Of the prior.
     """
-    prior = _prior(model, guides, strength)
+    prior = prior_of(model, guides, strength)
     longest = max(ranks.each(max(map(len, records))))
     radius = 1 + 0.1 / longest
     # Only Gaussian atoms are bounded, and a linear part that starts unstable may be needed.
@@ -130,17 +131,20 @@ def free_run_plan(
     return Plan([Stage(lambda: first, 6 if stages else epochs), *stages], prior, 1e-4)
 
 
-def _prior(model: DynamicModel, records: Sequence[IOData], strength: float) -> Prior:
+def prior_of(model: DynamicModel, records: Sequence[IOData], strength: float) -> Prior:
+    """The belief that a model is trained under; a kernel model is condensed to suit it."""
     regressor = model.regressor
     if isinstance(regressor, RBFN):
         return regressor.belief(strength)
     assert isinstance(model, NARX) and isinstance(regressor, Expansion)
-    directions = regressor.condense(model.rows(records).preview.X.to(model.mean), MAX_RANK)
+    directions, terms = regressor.condense(model.rows(records).preview.X.to(model.mean), MAX_RANK)
     inverse = torch.linalg.pinv(directions, rtol=1e-14)
     rho = inverse @ flatten(list(regressor.free().values()))
-    precision = torch.full_like(rho, strength / max(1.0, float(rho.square().sum()) / model.n_y / 4))
-    precision[: model.n_y] = 0  # the bias
-    return Prior(directions.new_zeros(len(directions)), precision, directions, inverse)
+    sizes = torch.zeros_like(rho).index_add_(0, terms, rho.square())[terms]
+    precision = torch.where(terms > 0, 1 / sizes.clamp_min(0.1), 1e-6)
+    return Prior(
+        torch.zeros_like(directions[:, 0]), precision, terms, strength, directions, inverse
+    )
 
 
 def _strays(objective: FreeRunError) -> bool:

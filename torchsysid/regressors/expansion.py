@@ -115,12 +115,13 @@ class Expansion(Regressor):
                 self.term_means[index] += self.term(index)(X).mean(0) / self.y_scale
 
     @torch.no_grad()
-    def condense(self, X: Tensor, max_rank: int) -> Tensor:
+    def condense(self, X: Tensor, max_rank: int) -> tuple[Tensor, Tensor]:
         """Project the expansion, as seen at the rows `X`, onto at most `max_rank` centres.
 
         Returns:
             A matrix whose columns are well-scaled directions for the free parameters to move in:
-            those that are orthonormal in the kernel's own norm.
+            those that are orthonormal in the kernel's own norm. And a label for each column: 0
+            for the affine part, and a number of its own for each other term and output.
         """
         flat, kernel = self.flat(), self.fitted_kernel
         V = flat.inputs.apply(X)
@@ -138,11 +139,14 @@ class Expansion(Regressor):
         self.adopt(lowered, self.free(), kernel=encode(kernel), info=self.info)
         return self._directions([b for b in bases if not isinstance(b.term, Linear)])
 
-    def _directions(self, bases: list[TermBasis]) -> Tensor:
-        claimed = self._linear_weights().sum(0)
+    def _directions(self, bases: list[TermBasis]) -> tuple[Tensor, Tensor]:
+        claimed, outputs = self._linear_weights().sum(0), len(self.bias)
         slopes = torch.diag(claimed.sqrt())[:, claimed > 0]
         single = torch.block_diag(claimed.new_ones(1, 1), slopes, *(b.whitening for b in bases))
-        return torch.kron(single.contiguous(), torch.eye(len(self.bias)).to(single))
+        sizes = torch.tensor([1 + slopes.shape[1], *(len(basis.centers) for basis in bases)])
+        term = torch.arange(len(sizes)).repeat_interleave(sizes)[:, None]
+        labels = (term * outputs - torch.arange(outputs)).clamp_min(0).flatten().to(single.device)
+        return torch.kron(single.contiguous(), torch.eye(outputs).to(single)), labels
 
 
 def _lower(kernel: Sum, solution: Solution, inputs: Scaling, outputs: Scaling) -> Flat:

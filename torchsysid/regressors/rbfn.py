@@ -24,10 +24,13 @@ from torchsysid.regressors.start import (
 from torchsysid.solvers.lsr import ridge, robust_ridge
 from torchsysid.support.checks import as_tensor, require_count, require_positive
 from torchsysid.training.loss import beta_floor
-from torchsysid.training.objective import ModuleObjective, Objective, Plan, Prior, Stage, flatten
+from torchsysid.training.objective import ModuleObjective, Objective, Plan, Stage, flatten
+from torchsysid.training.prior import Prior
 
 MAX_ROWS = 1_000_000  # training draws this many rows from a larger set
 MAX_PROJECTION = 8
+# The prior mean and precision of each kind of parameter.
+_BELIEF = {"weights": (0, 0.1), "centers": (0, 0.05), "widths": (1, 1.0), "projection": (0, 0.4)}
 _BARE = ("bias", "weights", "centers", "widths")
 
 
@@ -226,28 +229,19 @@ class RBFN(Regressor):
         return replace(flat, inputs=inputs, outputs=outputs, linear=linear, projection=projection)
 
     def belief(self, strength: float) -> Prior:
-        """A prior of small weights and, behind a projection, of smooth atoms near the origin."""
-        free, shaping = self.free(), strength**0.5
-        mean = {"weights": 0.0} | (
-            {"centers": 0.0, "widths": 1.0, "projection": 0.0} if "projection" in free else {}
-        )
-        precision = {
-            "weights": strength / 100,
-            "centers": min(strength, 1) / 25,
-            "widths": shaping / 4,
-            "projection": shaping / 9,
-        }
-        return Prior(
-            flatten(
-                [torch.full_like(p, mean[name]) if name in mean else p for name, p in free.items()]
-            ),
-            flatten(
-                [
-                    torch.full_like(p, precision.get(name, 1e-6 * shaping))
-                    for name, p in free.items()
-                ]
-            ),
-        )
+        """A prior of small weights and, behind a projection, of smooth atoms near the origin.
+
+        How small each output's weights should be is learnt.
+        """
+        free, parts = self.free(), []
+        for name, value in free.items():
+            mean, precision = _BELIEF.get(name, (None, 1e-6))
+            placed = mean is not None and (name == "weights" or "projection" in free)
+            group = torch.arange(len(self.bias)).to(value) + 1 if name == "weights" else 0
+            zero = torch.zeros_like(value)
+            parts.append((zero + mean if placed else value, zero + precision, zero + group))
+        means, precisions, groups = (flatten(part) for part in zip(*parts, strict=True))
+        return Prior(means, precisions, groups.long(), strength)
 
     def objective(self, X: Any, Y: Any) -> Objective:
         """The standardised error on rows, for second-order training."""

@@ -13,13 +13,14 @@ from torchsysid.dynamics.freerun import FreeRunError, cut
 from torchsysid.dynamics.growth import rehearse
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX, count_missing
-from torchsysid.dynamics.refine import refine
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import DataError, DivergenceError, SolverError
 from torchsysid.regressors.expansion import Expansion
 from torchsysid.regressors.rbfn import RBFN
+from torchsysid.selection.consensus import most_typical
 from torchsysid.selection.proposals import Proposer
 from torchsysid.selection.trial import Candidate, epoch_work, parameter_count
+from torchsysid.support.threads import spread
 from torchsysid.training.descent import descend
 from torchsysid.training.loss import beta_floor
 
@@ -37,37 +38,29 @@ def finish(
 ) -> DynamicModel:
     """Fit the best candidate that never diverges on the data to all of it, and label it."""
     for candidate in ranked:
-        assert candidate.model is not None
-        refitted = _refit(candidate, proposer, guides, stop, log_dir)
-        for model in (refitted, copy.deepcopy(candidate.model)):
+        try:
+            refitted = [] if stop() else [_refit(candidate, proposer, guides, stop)]
+        except KeyboardInterrupt:
+            refitted, stop = [], lambda: True
+        for model in refitted + candidate.models:
             if _bounded(model, guides, proposer.holdout.window):
                 return _label(model, candidate, ranked, proposer, records, guides)
     raise SolverError("Every candidate diverges on the data. Pin fewer choices.")
 
 
 def _refit(
-    candidate: Candidate,
-    proposer: Proposer,
-    guides: list[IOData],
-    stop: Callable[[], bool],
-    log_dir: str | os.PathLike[str] | None,
+    candidate: Candidate, proposer: Proposer, guides: list[IOData], stop: Callable[[], bool]
 ) -> DynamicModel:
-    model: Any = copy.deepcopy(candidate.model)
-    if stop():
-        return model
-    try:
-        if not model.n_u:
-            if isinstance(model.regressor, Expansion):
-                return model.fit(guides)
-            descend(model.regressor.plan(model.rows(guides)), stop)
-            return model
-        affordable = FINAL_SHARE * proposer.budget / epoch_work(model, sum(map(len, guides)))
-        # On short data the candidate has already seen everything, and was scored as it is.
-        epochs = int(np.clip(affordable, 1, 1 if proposer.holdout.short else 150))
-        rehearse(model, guides, epochs, candidate.recipe.prior, stop)
-    except KeyboardInterrupt:
-        return copy.deepcopy(candidate.model)  # type: ignore[arg-type]
-    return model
+    models, strength = copy.deepcopy(candidate.models), candidate.recipe.prior
+    if not models[0].n_u:
+        if isinstance(models[0].regressor, Expansion):
+            return models[0].fit(guides)
+        descend(models[0].regressor.plan(models[0].rows(guides)), stop)
+        return models[0]
+    cost = len(models) * epoch_work(models[0], sum(map(len, guides)))
+    epochs = int(np.clip(FINAL_SHARE * proposer.budget / cost, 1, 15 if len(models) > 1 else 150))
+    list(spread(lambda model: rehearse(model, guides, epochs, strength, stop), models))
+    return models[0] if len(models) == 1 else most_typical(models, proposer.holdout, proposer.rng)
 
 
 @torch.no_grad()
@@ -108,7 +101,7 @@ def _label(
         else:
             net.center_terms(model.rows(guides).preview.X)
     errors = FreeRunError(model, cut(guides, model.lead_in)).residuals()
-    failed = [candidate for candidate in proposer.results if candidate.model is None]
+    failed = [candidate for candidate in proposer.results if not candidate.models]
     rows = [_row(c, proposer, c is chosen) for c in (*ranked, *failed)]
     return model.trained_on(
         guides,
@@ -121,7 +114,7 @@ def _label(
 
 
 def _row(candidate: Candidate, proposer: Proposer, chosen: bool) -> dict[str, Any]:
-    recipe, model = candidate.recipe, candidate.model
+    recipe, model = candidate.recipe, next(iter(candidate.models), None)
     if recipe.hidden:
         structure = f"{recipe.order} states" + f", delay {list(recipe.delays)}" * any(recipe.delays)
     elif proposer.pins.lags:

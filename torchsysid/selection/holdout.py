@@ -15,7 +15,7 @@ from torchsysid.errors import DataError
 from torchsysid.support.checks import as_array
 
 FOLDS = 4
-SHORT = 6000  # up to this many output values, every sample is held out in turn
+SHORT = 2500  # up to this many samples, each of them is held out in turn
 LONGEST_BLOCK = 6000
 EXCERPT, PIECE = 10_000, 2500  # of the data that the search trains on
 FORECAST = 5  # steps ahead at which a model without inputs is scored
@@ -30,9 +30,10 @@ class Block(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """Data to train on, and the blocks left out of it."""
+    """Data to train on, the part of it that the search uses, and the blocks left out."""
 
     train: list[IOData]
+    excerpt: list[IOData]
     held: list[Block]
 
 
@@ -43,14 +44,12 @@ class Holdout:
     Attributes:
         records: All the data, without spikes or missing inputs.
         folds: The ways to split it.
-        excerpt: What candidates are first trained on.
         window: The samples that start each scored run.
         scale: The outputs' standard deviations.
     """
 
     records: list[IOData]
     folds: list[Fold]
-    excerpt: list[IOData]
     window: int
     scale: np.ndarray
 
@@ -64,22 +63,24 @@ class Holdout:
                 f"identify needs at least 24 samples, 12 of them consecutive; got {total} and "
                 f"{longest}. Check that the arrays are (time, channel)."
             )
-        window = min(50 if max_warmup is None else max_warmup, 50, longest // 8)
-        scale = as_array(Scaling.of([record.y for record in records]).scale)
-        if total * records[0].n_y <= SHORT and records[0].n_u:
-            edges = np.linspace(0, total, FOLDS + 1).astype(int)
+        if total <= SHORT:
+            edges = np.linspace(0, total, FOLDS + 1).astype(int).tolist()
             folds = [_fold(records, [edges[i : i + 2]]) for i in range(FOLDS)]
-            return cls(records, folds, records, window, scale)
-        size = min(total // 8, LONGEST_BLOCK)
-        fold = _fold(records, [(3 * total // 8, 3 * total // 8 + size), (total - size, total)])
-        small = sum(map(len, fold.train)) <= 1.3 * EXCERPT
-        excerpt = fold.train if small else cut(fold.train, 0, min(PIECE, longest), EXCERPT)
-        return cls(records, [fold], excerpt, window, scale)
+        else:
+            size, middle = min(total // 8, LONGEST_BLOCK), 3 * total // 8
+            folds = [_fold(records, [(middle, middle + size), (total - size, total)])]
+        window = min(50 if max_warmup is None else max_warmup, 50, longest // 12)
+        return cls(records, folds, window, as_array(Scaling.of([r.y for r in records]).scale))
 
     @property
     def short(self) -> bool:
-        """Whether candidates train on all the data, and again without each fold to be scored."""
+        """Whether there are several folds."""
         return len(self.folds) > 1
+
+    @property
+    def sample(self) -> list[IOData]:
+        """A bounded part of the data, for choices that are made once for all folds."""
+        return self.records if self.short else self.folds[0].excerpt
 
     @torch.no_grad()
     def errors(self, model: DynamicModel, fold: Fold) -> np.ndarray:
@@ -87,7 +88,7 @@ class Holdout:
         n, parts = max(self.window, model.warmup), [np.zeros((0, model.n_y))]
         for record, start, stop in fold.held:
             run = record[max(start - n, 0) : stop]
-            if len(run) <= n + FORECAST or (n and run.y[:n].isnan().all(0).any()):
+            if len(run) <= n + FORECAST * (not run.n_u) or (n and run.y[:n].isnan().all(0).any()):
                 continue
             ahead = model.simulate(run.u, run.y[:n]) if run.n_u else model.predict(run, FORECAST)
             parts.append(as_array(run.y[len(run) - len(ahead) :] - ahead) / self.scale)
@@ -107,4 +108,6 @@ def _fold(records: Sequence[IOData], ranges: Sequence[Sequence[int]]) -> Fold:
                 at = stop
         train.append(record[at:])
         offset += len(record)
-    return Fold([piece for piece in train if len(piece) > 2], held)
+    train = [piece for piece in train if len(piece) > 2]
+    small = sum(map(len, train)) <= 1.3 * EXCERPT
+    return Fold(train, train if small else cut(train, 0, PIECE, EXCERPT), held)

@@ -4,28 +4,20 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from torchsysid.dynamics.growth import with_centers
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.selection import moves
 from torchsysid.selection.holdout import Holdout
 from torchsysid.selection.recipe import Pins, Recipe
-from torchsysid.selection.trial import Candidate, Trial, epoch_work
+from torchsysid.selection.trial import Candidate, Job, epoch_work
 
 ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32)
-MAX_CENTERS, MAX_PROJECTION, MAX_MONOMIALS = 40, 6, 170
+MAX_CENTERS, MAX_PROJECTION, MAX_DEGREE, MAX_MONOMIALS, MAX_TERMS = 40, 6, 5, 170, 8
 LINEAR_SHARE, SURVEY_SHARE = 0.3, 0.6  # of the budget, by which these phases end
-
-
-class Job(NamedTuple):
-    """Train what `start` makes for some epochs."""
-
-    recipe: Recipe
-    start: Callable[[Trial], DynamicModel] = Trial.fresh
-    epochs: int = 25
+SIZES = {"rbfn": (6, 2), "polynomial": (3, 0)}  # the first `size` and `projection` of a family
 
 
 class Proposer:
@@ -40,7 +32,7 @@ class Proposer:
         self.holdout, self.pins, self.delays, self.budget = holdout, pins, delays, budget
         self.rng = np.random.default_rng(seed)
         self.results: list[Candidate] = []
-        self.samples = sum(map(len, holdout.excerpt))
+        self.samples = sum(map(len, holdout.folds[0].excerpt))
         self.n_u, self.n_y = holdout.records[0].n_u, holdout.records[0].n_y
         self.families = [f for f in pins.families() if self.n_u or f not in ("statespace", "iv4")]
         self._built: set[Recipe] = set()
@@ -51,10 +43,18 @@ class Proposer:
         """The share of the budget that finished jobs have used."""
         return sum(result.work for result in self.results) / self.budget
 
-    def ranked(self, where: Callable[[Recipe], bool] | None = None) -> list[Candidate]:
+    def ranked(self, *families: str, hidden: bool | None = None) -> list[Candidate]:
         """The usable results, best first; by default those of the families asked for."""
-        keep = where or (lambda recipe: recipe.family in self.families)
-        return sorted((c for c in self.results if c.model and keep(c.recipe)), key=lambda c: c.rank)
+        found = [c for c in self.results if c.recipe.family in (families or self.families)]
+        usable = [c for c in found if c.models and hidden in (None, c.recipe.hidden)]
+        return sorted(usable, key=lambda candidate: candidate.rank)
+
+    def leaders(self) -> list[Candidate]:
+        """The best candidate of each family and order, best first."""
+        niches: dict[tuple[str, int], Candidate] = {}
+        for candidate in self.ranked():
+            niches.setdefault((candidate.recipe.family, candidate.recipe.order), candidate)
+        return list(niches.values())
 
     def jobs(self) -> Iterator[Job | None]:
         """The supply."""
@@ -64,230 +64,193 @@ class Proposer:
                 break
             yield job
         yield None
-        while self.ranked():
-            for _ in range(200):
-                if job := self._variation(self._parent()):
-                    break
-            else:
+        while leaders := self.leaders():
+            behind = np.array([candidate.rank - leaders[0].rank for candidate in leaders])
+            odds = 0.6 ** np.arange(len(leaders)) * np.exp(-2 * self.spent * behind)
+            parents = self.rng.choice(len(leaders), 200, p=odds / odds.sum())
+            variation = next(filter(None, (self._variation(leaders[i]) for i in parents)), None)
+            if variation is None:
                 return
-            yield job
+            yield variation
 
-    def _fresh(self, recipe: Recipe, epochs: int = 25) -> Iterator[Job]:
+    def _fresh(self, recipe: Recipe) -> Iterator[Job]:
         """A job that builds the recipe from nothing, unless that is done or not allowed."""
         recipe = self.pins.apply(recipe)
         if recipe not in self._built and self._allowed(recipe):
             self._built.add(recipe)
-            yield Job(recipe, epochs=epochs)
+            yield Job(recipe, 6 if recipe.family == "linear" else 15)
 
     def _allowed(self, recipe: Recipe) -> bool:
         if self.pins.lags:
             return not recipe.hidden
-        limit = self.pins.max_warmup
-        features = recipe.order * self.n_y + recipe.taps * self.n_u
-        return (
-            (limit is None or recipe.warmup <= limit)
-            and features > 0
-            and recipe.order >= recipe.hidden
-            and (recipe.hidden or recipe.taps > 0)
-            and (recipe.family != "polynomial" or self.pins.degree is not None
-                 or math.comb(features + recipe.size, features) * self.n_y <= MAX_MONOMIALS)
-            and (recipe.family not in ("additive", "iv4", "hammerstein") or features <= 8
-                 or len(self.families) == 1)
-        )  # fmt: skip
-
-    def _state_delays(self) -> tuple[int, ...]:
-        """A state-space model has a sample or two of dead time in its own equations."""
-        return tuple(delay - 1 if delay > 2 else 0 for delay in self.delays)
+        features, limit = recipe.order * self.n_y + recipe.taps * self.n_u, self.pins.max_warmup
+        if recipe.order < recipe.hidden or (not recipe.hidden and recipe.taps < 1) or features < 1:
+            return False
+        if limit is not None and recipe.warmup > limit:
+            return False
+        if recipe.family == "polynomial" and len(self.families) > 1:
+            return math.comb(features + recipe.size, features) * self.n_y <= MAX_MONOMIALS
+        termwise = recipe.family in ("additive", "iv4", "hammerstein")
+        return not termwise or features <= MAX_TERMS or len(self.families) == 1
 
     def _linear(self) -> Iterator[Job | None]:
         """ARX and state-space models of rising order, while that keeps paying."""
-        yield from self._fresh(Recipe("linear", 0, self.delays, 1), 3)
-        kinds = (
-            [False, True] if {"linear", "statespace"} & {*self.families} and self.n_u else [False]
-        )
+        yield from self._fresh(Recipe("linear", 0, self.delays, 1))
+        if any(delay > 1 for delay in self.delays):
+            yield from self._confirm_delays()
+        # A state-space model holds some dead time in its own equations.
+        delays = tuple(delay - 1 if delay > 3 else 0 for delay in self.delays)
+        states = self.n_u > 0 and bool({"linear", "statespace"} & {*self.families})
         for step, order in enumerate(ORDERS):
-            for hidden in kinds:
-                tried = self.ranked(lambda r, hidden=hidden: r.hidden == hidden)  # type: ignore[misc]
-                best = (
-                    min(c.recipe.order for c in tried if c.rank < tried[0].rank + 0.01)
-                    if tried
-                    else 1
-                )
-                stalled = step > 3 and best <= ORDERS[step - 4]
-                if (
-                    step > 1 and (stalled or self.spent > LINEAR_SHARE)
-                ) or 12 * order > self.samples:
+            for hidden in (False, True)[: 1 + states]:
+                stalled = step > 2 and self._knee(hidden, 0.01) <= ORDERS[step - 3 + (not hidden)]
+                spent = step > 1 and self.spent > LINEAR_SHARE
+                if (stalled and step > 3) or spent or (step and 10 * order > self.samples):
                     continue
                 if hidden:
-                    yield from self._fresh(Recipe("linear", order, self._state_delays()), 0)
-                elif order * self.n_y <= 12:
-                    yield from self._fresh(Recipe("linear", order, self.delays, order + 1), 10)
+                    yield from self._fresh(Recipe("linear", order, delays))
+                elif order * self.n_y <= 12 or step == 0:
+                    yield from self._fresh(Recipe("linear", order, self.delays, order + 1))
             if step > 2:
                 yield None
-        yield None
 
-    def _knee(self, hidden: bool) -> int:
+    def _confirm_delays(self) -> Iterator[Job | None]:
+        """Under a slow input, lag looks like dead time. Keep it only if it is clearly better."""
+        prompt = tuple(min(delay, 1) for delay in self.delays)
+        for order in (1, 2, 3):
+            for delays in (prompt, self.delays):
+                yield from self._fresh(Recipe("linear", order, delays, order + 1))
+        yield None
+        tried = self.ranked("linear")
+        if any(c.recipe.delays == prompt and c.rank < tried[0].rank + 0.05 for c in tried):
+            self.delays = prompt
+
+    def _knee(self, hidden: bool, margin: float = 0.03) -> int:
         """The lowest order that does nearly as well as the best linear model of its kind."""
-        tried = self.ranked(lambda r: r.family == "linear" and r.hidden == hidden)
-        return max(
-            min((c.recipe.order for c in tried if c.rank < tried[0].rank + 0.03), default=2), 1
-        )
+        tried = self.ranked("linear", hidden=hidden)
+        orders = [c.recipe.order for c in tried if c.rank < tried[0].rank + margin]
+        return max(min(orders, default=2), 1)
 
     def _survey(self) -> Iterator[Job]:
         """A first model of each family, the most often useful ones first."""
-        lags, order = min(self._knee(False), 6), self._knee(True)
-        prior = 10.0 if self.holdout.short else 1.0
-        size = 5 if self.samples < 3000 else 10
+        lags, order = max(self._knee(False), 2), self._knee(True)
+        prior, size = (1.0, 4) if self.holdout.short else (1.0, 10)
 
-        def narx(family: str, n: int, **more: Any) -> Iterator[Job]:
+        def narx(family: str, n: int, **changes: Any) -> Iterator[Job]:
             if family in self.families:
-                taps = n + 1 if self.n_u == 1 else max(n, 1)
-                yield from self._fresh(Recipe(family, n, self.delays, taps, **more), 15)
+                recipe = Recipe(family, n, self.delays, n + (self.n_u == 1), *SIZES.get(family, ()))
+                yield from self._fresh(replace(recipe, **changes))
 
         def hidden(n: int, projection: int) -> Iterator[Job]:
-            recipe = Recipe("statespace", n, (), size=size, projection=projection, prior=prior)
-            if "statespace" in self.families and (job := self._from_linear(recipe)):
+            if job := self._from_linear(Recipe("statespace", n, (), 0, size, projection, prior)):
                 yield job
 
-        yield from hidden(order, 1)
-        yield from narx("rbfn", min(lags, 3), size=size, projection=2, prior=prior)
-        yield from narx("polynomial", min(lags, 3), size=3)
-        yield from hidden(order, 2)
-        yield from narx("additive", min(lags, 2))
-        yield from narx("polynomial", min(lags, 2), size=2)
-        yield from narx("gaussian", min(lags, 2))
+        yield from hidden(max(order, 2), 1)
+        yield from narx("additive", 2, taps=1)
+        yield from narx("additive", 2, taps=2)
+        yield from narx("rbfn", min(lags, 3), size=size, prior=prior)
+        yield from narx("polynomial", min(lags, 3))
         yield from hidden(2, 2)
-        yield from narx("hammerstein", min(lags, 3))
-        yield from narx("iv4", min(lags, 2))
         yield from hidden(order + 1, 1)
+        yield from narx("polynomial", 2, size=2)
+        yield from narx("gaussian", 2)
+        yield from hidden(order, 3)
+        yield from narx("hammerstein", min(lags, 3))
+        yield from narx("iv4", 2)
+        yield from hidden(4, 1)
         yield from narx("rbfn", 2, size=2 * size, projection=4, prior=prior)
-        for n in (3, 4, 6, order + 1):
-            yield from hidden(n, 1 if n > 3 else 3)
-        for family in self.families:  # for pins that rule out everything above
-            if (
-                not self.ranked(lambda r, family=family: r.family == family)
-                and family != "statespace"
-            ):  # type: ignore[misc]
-                yield from narx(
-                    family,
-                    1,
-                    **{"rbfn": {"size": size, "projection": 2}, "polynomial": {"size": 2}}.get(
-                        family, {}
-                    ),
-                )
+        yield from hidden(3, 2)
+        yield from hidden(6, 1)
+        for family in self.families:  # a tight `max_warmup` may rule out everything above
+            if family != "statespace" and not any(r.family == family for r in self._built):
+                yield from narx(family, 1, taps=1)
 
     def _from_linear(self, recipe: Recipe) -> Job | None:
-        """Put centres on the linear state-space model that is nearest in order, from above."""
-        linear = self.ranked(lambda r: r.family == "linear" and r.hidden)
-        if not linear:
+        """Put centres on the linear state-space model that is nearest in order."""
+        linear = self.ranked("linear", hidden=True)
+        if not linear or "statespace" not in self.families:
             return None
-        base: Any = min(linear, key=lambda c: abs(c.recipe.order - recipe.order - 0.25))
-        recipe = self.pins.apply(
-            replace(recipe, order=base.recipe.order, delays=base.recipe.delays)
-        )
-        (rng,), records = self.rng.spawn(1), self.holdout.excerpt
+        base = min(linear, key=lambda candidate: abs(candidate.recipe.order - recipe.order - 0.25))
+        new = self.pins.apply(replace(recipe, order=base.recipe.order, delays=base.recipe.delays))
+        seed = self.rng.integers(1 << 32)
 
-        def start(trial: Trial) -> DynamicModel:
-            trial.work += 0.04
-            return with_centers(base.model, records, recipe.size, recipe.projection, rng)
+        def start(fold: int, records: Any) -> Any:
+            rng = np.random.default_rng(seed)
+            return with_centers(base.models[fold], records, new.size, new.projection, rng)
 
-        return Job(recipe, start)
-
-    def _parent(self) -> Candidate:
-        """Mostly one of the best, counting each family and order once."""
-        niches: dict[tuple[str, int], Candidate] = {}
-        for candidate in self.ranked():
-            niches.setdefault((candidate.recipe.family, candidate.recipe.order), candidate)
-        leaders = list(niches.values())
-        behind = np.array([c.rank - leaders[0].rank for c in leaders])
-        odds = 0.6 ** np.arange(len(leaders)) * np.exp(-behind * 2 * self.spent)
-        return leaders[self.rng.choice(len(leaders), p=odds / odds.sum())]
+        return Job(new, 25, start)
 
     def _variation(self, parent: Candidate) -> Job | None:
-        """One random change to a candidate; `None` if it is pinned, done or too costly."""
-        recipe, model, records = parent.recipe, parent.model, self.holdout.excerpt
-        assert model is not None
-        (rng,), sign = self.rng.spawn(1), int(self.rng.choice([-1, 1]))
+        """One random change to a candidate; `None` if it is pinned, done or not allowed."""
+        recipe, short, rng = parent.recipe, self.holdout.short, self.rng
         network = recipe.family in ("rbfn", "statespace") and self.n_u > 0
         odds = {
-            "train": 4 * (not parent.converged and self.n_u > 0),
-            "prior": (2 if self.holdout.short else 0.5) * (recipe.family != "linear"),
+            "train": (2 if short else 4) * (not parent.converged),
+            "firm": (1.2 if short else 0.3) * (recipe.family != "linear" and self.n_u > 0),
+            "relax": (0.5 if short else 0.3) * (recipe.family != "linear" and self.n_u > 0),
             "grow": 2 * network,
-            "prune": (1.5 if self.holdout.short else 0.3) * network,
+            "prune": (1 if short else 0.2) * network,
             "widen": 1.5 * network,
             "deepen": 1.5 * (recipe.family == "statespace"),
-            "restart": 2.5 * (recipe.hidden and "statespace" in self.families),
-            "restructure": (1.5 if network else 3) * (not recipe.hidden),
+            "restart": 2.5 * recipe.hidden,
+            "restructure": (1.5 if network else 4) * (not recipe.hidden),
         }
-        weights = np.array(list(odds.values())) + 1e-9
-        move = self.rng.choice(list(odds), p=weights / weights.sum())
-        if not odds[move]:
-            return None
-        if move == "restart":
-            changes = {
-                "size": int(rng.choice([3, 6, 10])),
-                "projection": int(rng.choice([1, 1, 2, 2, 3])),
-            }
-            order = recipe.order + int(rng.choice([-1, 0, 0, 1, 2]))
-            return self._from_linear(replace(recipe, family="statespace", order=order, **changes))
+        move = str(rng.choice(list(odds), p=np.array([*odds.values()]) / sum(odds.values())))
         if move == "restructure":
-            return next(self._fresh(self._restructured(recipe, sign), 15), None)
+            return next(self._fresh(self._restructured(recipe)), None)
+        if move == "restart":
+            order = recipe.order + int(rng.choice([-1, 0, 0, 1, 2]))
+            size, projection = int(rng.choice([3, 6, 10])), int(rng.choice([1, 1, 2, 2, 3]))
+            return self._from_linear(
+                Recipe("statespace", order, (), 0, size, projection, recipe.prior)
+            )
 
-        step = max(recipe.size // 2, 1)
-        table: dict[str, tuple[dict[str, Any], Callable[[Trial], DynamicModel]]] = {
-            "train": ({}, lambda _: copy.deepcopy(model)),
-            "prior": ({"prior": recipe.prior * 10.0**sign}, lambda _: copy.deepcopy(model)),
-            "grow": (
-                {"size": recipe.size + step},
-                lambda t: moves.more_centers(model, records, t.recipe.size, rng),
-            ),
-            "prune": (
-                {"size": recipe.size - max(step // 2, 1)},
-                lambda t: moves.fewer_centers(model, records, t.recipe.size),
-            ),
-            "widen": (
-                {"projection": recipe.projection + 1},
-                lambda _: moves.wider_projection(model, rng),
-            ),
-            "deepen": (
-                {"order": recipe.order + 1},
-                lambda _: moves.higher_order(model, records, rng),
-            ),  # type: ignore[arg-type]
+        changes: dict[str, dict[str, Any]] = {
+            "firm": {"prior": recipe.prior * 5},
+            "relax": {"prior": recipe.prior / 5},
+            "grow": {"size": recipe.size + max(recipe.size // 2, 2)},
+            "prune": {"size": recipe.size - max(recipe.size // 4, 1)},
+            "widen": {"projection": recipe.projection + 1},
+            "deepen": {"order": recipe.order + 1},
         }
-        changes, start = table[move]
-        child = replace(recipe, **changes)
-        repeatable = move in ("grow", "widen", "deepen")
-        if (
-            child != self.pins.apply(child)
-            or not self._allowed(child)
-            or (network and not 0 < child.size <= max(MAX_CENTERS, recipe.size))
-            or (move == "widen" and child.projection > min(MAX_PROJECTION, len(model.features)))
-            or not min(1e-3, recipe.prior) <= child.prior <= max(1e5, recipe.prior)
-            or (not repeatable and (id(parent), child) in self._varied)
-        ):
+        child = replace(recipe, **changes.get(move, {}))
+        widest = min(MAX_PROJECTION, len(parent.models[0].features))
+        refused = {
+            "firm": child.prior > 1e3,
+            "relax": child.prior < 1e-2,
+            "grow": child.size > MAX_CENTERS,
+            "prune": child.size < 1,
+            "widen": child.projection > widest,
+        }.get(move, False)
+        done = (id(parent), child) in self._varied and move not in ("grow", "widen", "deepen")
+        if refused or done or child != self.pins.apply(child) or not self._allowed(child):
             return None
         self._varied.add((id(parent), child))
-        affordable = self.budget / 12 / epoch_work(model, self.samples)
-        return Job(child, start, int(np.clip(affordable, 10, 50 if move == "train" else 30)))
+        seed = rng.integers(1 << 32)
 
-    def _restructured(self, recipe: Recipe, sign: int) -> Recipe:
+        def start(fold: int, records: Any) -> Any:
+            change: Callable[..., Any] | None = getattr(moves, move, None)
+            model = copy.deepcopy(parent.models[fold])
+            return change(model, records, child, np.random.default_rng(seed)) if change else model
+
+        cost = len(parent.models) * epoch_work(parent.models[0], self.samples)
+        return Job(child, int(np.clip(self.budget / 20 / cost, 10, 20 if short else 40)), start)
+
+    def _restructured(self, recipe: Recipe) -> Recipe:
         """A NARX recipe with other lags or another size, or in another family."""
-        change = self.rng.choice(["order", "taps", "both", "delay", "size", "family"])
+        change = self.rng.choice(["order", "taps", "taps", "both", "delay", "size", "family"])
+        sign = int(self.rng.choice([-1, 1]))
         if change == "delay" and recipe.delays:
             moved = np.array(recipe.delays)
             moved[self.rng.integers(len(moved))] += sign
             taps = recipe.taps - sign * (self.n_u == 1)
             return replace(recipe, delays=tuple(moved.tolist()), taps=taps)
+        if change == "size" and recipe.family == "polynomial":
+            return replace(recipe, size=min(max(recipe.size + sign, 2), MAX_DEGREE))
         if change == "size" and recipe.size:
-            size = (
-                recipe.size + sign if recipe.family == "polynomial" else int(recipe.size * 2**sign)
-            )
-            return replace(
-                recipe, size=min(max(size, 2), 5 if recipe.family == "polynomial" else MAX_CENTERS)
-            )
+            return replace(recipe, size=min(max(int(recipe.size * 2**sign), 2), MAX_CENTERS))
         if change == "family":
             family = str(self.rng.choice([f for f in self.families if f != "statespace"]))
-            size, projection = {"rbfn": (8, 3), "polynomial": (3, 0)}.get(family, (0, 0))
-            return replace(recipe, family=family, size=size, projection=projection, prior=1.0)
-        taps = recipe.taps + sign * (change != "order" and self.n_u > 0)
+            return Recipe(family, recipe.order, recipe.delays, recipe.taps, *SIZES.get(family, ()))
+        taps = max(recipe.taps + sign * (change != "order" and self.n_u > 0), 1)
         return replace(recipe, order=recipe.order + sign * (change != "taps"), taps=taps)

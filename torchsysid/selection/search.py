@@ -13,16 +13,16 @@ import numpy as np
 import torch
 
 from torchsysid.data.lags import Lags
-from torchsysid.data.record import IOData, Records, as_records
+from torchsysid.data.record import Records, as_records
 from torchsysid.data.spikes import despike
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import SolverError
 from torchsysid.selection.delays import dead_times
 from torchsysid.selection.finish import finish
 from torchsysid.selection.holdout import Holdout
-from torchsysid.selection.proposals import Job, Proposer
+from torchsysid.selection.proposals import Proposer
 from torchsysid.selection.recipe import Pins
-from torchsysid.selection.trial import Candidate, Trial, epoch_work
+from torchsysid.selection.trial import Candidate, Job, Trial, epoch_work
 from torchsysid.support.checks import require_count, require_positive
 from torchsysid.support.progress import progress_bar
 from torchsysid.support.threads import workers
@@ -125,7 +125,7 @@ def _budget(holdout: Holdout) -> float:
 
 
 def _dead_times(holdout: Holdout, pins: Pins) -> tuple[int, ...]:
-    records = holdout.excerpt
+    records = holdout.sample
     if pins.lags or not records[0].n_u:
         return ()
     longest = min(max(map(len, records)) // 10, 600 // records[0].n_u, 200)
@@ -164,7 +164,7 @@ class Search:
 
     def ranked(self) -> list[Candidate]:
         """The candidates, best first."""
-        finalists = sorted((c for c in self.finalists if c.model), key=lambda c: c.rank)
+        finalists = sorted((c for c in self.finalists if c.models), key=lambda c: c.rank)
         return finalists + self.proposer.ranked()
 
     def explore(self) -> None:
@@ -177,33 +177,28 @@ class Search:
             return False
         if spent >= 1:
             self.reason = "budget spent"
-        elif spent > 0.45 and (ranked[0].redundancy < 1.5 or ranked[0].rmse.max() < 1e-6):
+        elif spent > 0.6 and (ranked[0].redundancy < 1.3 or ranked[0].rmse.max() < 1e-6):
             self.reason = "only noise is left"
         return self.reason != "nothing left to try" or self.clock.search_over()
 
     def play_off(self) -> None:
         """If the search saw only an excerpt, train its leaders on the rest and score them again."""
-        holdout, leaders = self.proposer.holdout, {}
-        records, ranked = holdout.folds[0].train, self.proposer.ranked()
-        if holdout.short or holdout.excerpt is records or not ranked or self.clock.search_over():
+        fold, leaders = self.proposer.holdout.folds[0], self.proposer.leaders()[:FINALISTS]
+        if fold.excerpt is fold.train:
             return
-        for candidate in ranked:
-            if candidate.rank < ranked[0].rank + 0.5:
-                leaders.setdefault((candidate.recipe.family, candidate.recipe.order), candidate)
         jobs = []
-        for leader in list(leaders.values())[:FINALISTS]:
-            model: Any = leader.model
-            epochs = self.proposer.budget / 10 / epoch_work(model, sum(map(len, records)))
-            start = lambda _, model=model: copy.deepcopy(model)  # noqa: E731
-            jobs.append(Job(leader.recipe, start, int(np.clip(epochs, 2, 40))))
-        self._run(jobs, self.finalists, self.clock.search_over, records)
+        for leader in [c for c in leaders if c.rank < leaders[0].rank + 0.5]:
+            cost = epoch_work(leader.models[0], sum(map(len, fold.train)))
+            epochs = int(np.clip(self.proposer.budget / 10 / cost, 2, 40))
+            jobs.append(Job(leader.recipe, epochs, lambda *_, c=leader: copy.deepcopy(c.models[0])))  # type: ignore[misc]
+        self._run(jobs, self.finalists, self.clock.search_over, whole=True)
 
     def _run(
         self,
         jobs: Iterable[Job | None],
         results: list[Candidate],
         enough: Callable[[], bool],
-        records: list[IOData] | None = None,
+        whole: bool = False,
     ) -> None:
         assert self.pool is not None
         running: deque[Future[Candidate]] = deque()
@@ -213,14 +208,14 @@ class Search:
                 results.append(running.popleft().result())
                 self._show()
 
-        for job in jobs:
+        holdout, pins = self.proposer.holdout, self.proposer.pins
+        for count, job in enumerate(jobs):
             if enough():
                 break
             if job is not None:
-                trial = Trial(
-                    job.recipe, self.proposer.holdout, self.proposer.pins, self.clock.search_over
-                )
-                running.append(self.pool.submit(trial.run, job.start, job.epochs, records))
+                leader, first = next(iter(self.ranked()), None), count % len(holdout.folds)
+                trial = Trial(job, holdout, pins, self.clock.search_over, leader, first, whole)
+                running.append(self.pool.submit(trial.run))
             collect(0 if job is None else IN_FLIGHT - 1)
         collect(0)
 

@@ -1,54 +1,59 @@
-"""Building, training and scoring one candidate, and counting the work that it took."""
+"""Training and scoring one candidate, and counting the work that it took."""
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.growth import linear_model, rehearse
-from torchsysid.dynamics.iv4 import IV4LSSVM
 from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX
-from torchsysid.dynamics.stability import stabilize
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import SysIdError
-from torchsysid.kernels import Additive, Gaussian, Hammerstein, Linear, Polynomial
-from torchsysid.regressors.lssvm import LSSVM
-from torchsysid.regressors.rbfn import RBFN
+from torchsysid.selection.families import ONE_STEP_EPOCHS, kernel_model, network
 from torchsysid.selection.holdout import Holdout
 from torchsysid.selection.recipe import Pins, Recipe
-from torchsysid.training.descent import descend, noise_level
+from torchsysid.training.descent import redundancy
 
-FOLD_EPOCHS = 4
-GAUSSIAN_RANK = 60
-OPTIMISM = {True: 0.2, False: 0.02}  # per parameter and independent sample; by `Holdout.short`
+HOPELESS = 1.6  # times the leader's error on a fold, at which the other folds are not tried
+CHARGE = 0.03  # on the log error, per parameter and independent sample: it breaks ties
 OVERDRIVE = 1.3  # a polynomial must survive the training inputs, amplified by this
 
 
 @dataclass(eq=False)
 class Candidate:
-    """A trained model and its score.
+    """A recipe's models, one for each fold, and their score.
 
     Attributes:
-        model: `None` if it could not be fitted or diverged.
+        models: Empty if they could not be fitted, diverged or were hopeless.
         rmse: The held-out error of each output, in standard deviations.
+        by_fold: Its mean on each fold.
         redundancy: How many neighbouring samples repeat each error; 1 for white noise.
         rank: What candidates are ordered by: the log error plus a charge for each parameter.
         work: An estimate of the seconds that it took on one core, which needs no clock.
     """
 
     recipe: Recipe
-    model: DynamicModel | None = None
+    work: float
+    models: list[Any] = field(default_factory=list)
     rmse: np.ndarray = field(default_factory=lambda: np.array([math.inf]))
+    by_fold: Sequence[float] = ()
     redundancy: float = 1.0
     rank: float = math.inf
-    work: float = 0.0
     converged: bool = False
+
+
+class Job(NamedTuple):
+    """Train for some epochs what `start` makes for each fold; by default a new model."""
+
+    recipe: Recipe
+    epochs: int
+    start: Callable[[int, list[IOData]], DynamicModel] | None = None
 
 
 def parameter_count(model: DynamicModel) -> int:
@@ -60,114 +65,122 @@ def epoch_work(model: DynamicModel, samples: int) -> float:
     """The nominal seconds of one free-run epoch."""
     size, live = parameter_count(model), model.wiring().live
     recursion = len(model.flat().bias) * (live + 6) * size * 2e-10
-    return 2e-3 + size**3 * 3e-11 + samples * (4e-7 + recursion + model.n_y * size**2 * 2.5e-11)
+    return 3e-3 + size**3 * 3e-11 + samples * (4e-7 + recursion + model.n_y * size**2 * 2.5e-11)
 
 
+@dataclass
 class Trial:
-    """The work on one candidate.
+    """The work on one job. No model ever sees the blocks that it is scored on.
 
-    Args:
-        recipe: What to make.
-        holdout: The data.
-        pins: The user's choices.
+    Attributes:
         stop: Says when to cut training short.
+        leader: The best candidate so far.
+        first: The fold to try first.
+        whole: Whether to train on all of each fold's training data, or on its excerpt.
     """
 
-    def __init__(
-        self, recipe: Recipe, holdout: Holdout, pins: Pins, stop: Callable[[], bool]
-    ) -> None:
-        self.recipe, self.holdout, self.pins, self.stop = recipe, holdout, pins, stop
-        self.work, self.converged = 0.0, False
+    job: Job
+    holdout: Holdout
+    pins: Pins
+    stop: Callable[[], bool]
+    leader: Candidate | None = None
+    first: int = 0
+    whole: bool = False
+    work: float = 0.0
+    unfinished: int = 0
 
-    def run(
-        self,
-        start: Callable[["Trial"], DynamicModel],
-        epochs: int,
-        records: list[IOData] | None = None,
-    ) -> Candidate:
-        """Train the model that `start` makes, on the excerpt or on `records`, and score it."""
+    def run(self) -> Candidate:
+        """Do the job."""
         try:
             with torch.no_grad(), np.errstate(all="ignore"):
-                model = start(self)
-                self.train(model, epochs, records)
-                return self._scored(model, self.converged)
+                return self._candidate()
         except (SysIdError, np.linalg.LinAlgError, torch.linalg.LinAlgError):
-            return Candidate(self.recipe, work=self.work + 0.02)
+            return Candidate(self.job.recipe, self.work + 0.02)
 
-    def train(
-        self, model: DynamicModel, epochs: int, records: list[IOData] | None = None, **options: Any
-    ) -> float:
+    def _candidate(self) -> Candidate:
+        recipe, folds = self.job.recipe, self.holdout.folds
+        data = [fold.train if self.whole else fold.excerpt for fold in folds]
+        models: dict[int, DynamicModel] = {}
+        fits, errors = np.zeros(len(folds)), {}
+        for i in np.roll(range(len(folds)), -self.first).tolist():
+            if self.job.start:
+                models[i], self.work = self.job.start(i, data[i]), self.work + 0.015
+            else:
+                models[i] = self._fresh(data[i], next(iter(models.values()), None))
+            fits[i] = self._train(data[i], models[i], self.job.epochs)
+            errors[i] = self.holdout.errors(models[i], folds[i])
+            judged = self.leader and len(models) == 1 < len(folds) and recipe.family != "linear"
+            if judged and _rms(errors[i]).mean() > HOPELESS * self.leader.by_fold[i]:  # type: ignore[union-attr]
+                return Candidate(recipe, self.work)
+
+        # A fold that is stuck in a poor valley may start again from a sibling, but only if that
+        # one does better even on data it has not seen. Fitted noise cannot pass on that way.
+        unseen = np.array([_rms(errors[i]).mean() for i in range(len(folds))])
+        overall = np.maximum(fits, unseen)
+        for i in np.flatnonzero(0.7 * fits > overall.min()).tolist() if len(folds) > 1 else ():
+            models[i] = copy.deepcopy(models[int(overall.argmin())])
+            self._train(data[i], models[i], self.job.epochs)
+            errors[i] = self.holdout.errors(models[i], folds[i])
+        if recipe.family == "polynomial":
+            _overdrive(models[0], data[0])
+        return self._scored(*([part[i] for i in range(len(folds))] for part in (models, errors)))
+
+    def _train(self, records: list[IOData], model: DynamicModel, epochs: int) -> float:
         """Train on the free-run error, and return it. A time series has no useful free run."""
-        if not model.n_u or not epochs:
+        if not model.n_u:
             return 0.0
-        records, done = records or self.holdout.excerpt, []
+        done: list[bool] = []
 
         def after_epoch() -> bool:
-            done.append(None)
-            return self.stop()
+            done.append(self.stop())
+            return done[-1]
 
-        objective = rehearse(model, records, epochs, self.recipe.prior, after_epoch, **options)
-        self.work += (len(done) + 1) * epoch_work(model, len(objective)) + 3e-3 * len(records)
-        self.converged = len(done) < epochs
-        return float(objective.residuals().square().nanmean(0).sqrt().nanmean())
+        objective = rehearse(model, records, epochs, self.job.recipe.prior, after_epoch)
+        self.work += (len(done) + 2) * epoch_work(model, len(objective)) + 3e-3 * len(records)
+        self.unfinished += len(done) >= epochs
+        return float(_rms(objective.residuals().numpy()).mean())
 
-    def fresh(self) -> DynamicModel:
-        """The recipe's model before free-run training; for a state-space recipe, a linear one."""
-        recipe, records = self.recipe, self.holdout.excerpt
+    def _fresh(self, records: list[IOData], sibling: Any) -> DynamicModel:
+        recipe = self.job.recipe
         if recipe.hidden:
+            if sibling:  # a linear model forgets its start once it has converged
+                return copy.deepcopy(sibling)
             self.work += 0.05
-            blank = StateSpace(recipe.order, 0, delay=recipe.delays).bind(records)
-            return linear_model(blank, records, self.train)
+            blank = StateSpace(recipe.order, 0, delay=recipe.delays).bind(self.holdout.records)
+            return linear_model(blank, records, partial(self._train, records))
         lags = self.pins.lags_of(recipe, records[0].input_names)
         if recipe.family in ("linear", "rbfn"):
-            net = RBFN(
-                n_centers=recipe.size, projection=recipe.projection, epochs=20, prior=recipe.prior
-            )
-            model = NARX(net, lags, despike=False)
-            plan = net.plan(model.rows(model.prepare(records)))
-            if recipe.size:
-                descend(plan, self.stop)
-                self.work += 0.05 + 15 * epoch_work(model, sum(map(len, records)))
-            stabilize(model, 1.0)
+            model = network(recipe, lags, records, self.stop)
+            cost = ONE_STEP_EPOCHS * epoch_work(model, min(sum(map(len, records)), 4000))
+            self.work += 0.01 + cost * (recipe.size > 0)
             return model
-        kernel = {
-            "polynomial": Polynomial(max(recipe.size, 1)),
-            "additive": Linear() + Additive(),
-            "hammerstein": Hammerstein(),
-        }.get(recipe.family, Linear() + Gaussian())
-        options: dict[str, Any] = {
-            "max_rank": 200 if recipe.family == "polynomial" else GAUSSIAN_RANK
-        }
-        if recipe.family == "iv4":
-            model = IV4LSSVM(Linear() + Additive(), lags, despike=False, **options)
-        else:
-            model = NARX(LSSVM(kernel, **options), lags, despike=False)
-        model.fit(records)
+        model = kernel_model(recipe, lags, records, sibling)
         terms = len(model.regressor.fitted_kernel.terms)  # type: ignore[union-attr]
-        self.work += 0.02 * terms**1.5 + 0.3 * (recipe.family == "iv4")
+        self.work += 0.03 + (not sibling) * (0.02 * terms**1.5 + 0.3 * (recipe.family == "iv4"))
         return model
 
-    def _scored(self, model: DynamicModel, converged: bool) -> Candidate:
-        parts = []
-        for fold in self.holdout.folds:
-            judged = model
-            if self.holdout.short:
-                self.train(judged := copy.deepcopy(model), FOLD_EPOCHS, fold.train, damping=1e-7)
-            parts.append(self.holdout.errors(judged, fold))
-        errors = np.concatenate(parts)
-        if self.recipe.family == "polynomial" and model.n_u:
-            for piece in self.holdout.excerpt:
-                level = model.mean[model.n_y :]
-                if len(piece) > model.warmup:
-                    run = level + OVERDRIVE * (piece.u - level)
-                    model.simulate(run, piece.y[: model.warmup].nan_to_num(float(model.mean[0])))
-        rmse = np.sqrt(np.nansum(errors**2, 0) / np.maximum((errors == errors).sum(0), 1))
-        if not len(errors) or not rmse.max() < 100:
-            return Candidate(self.recipe, work=self.work)
-        relative = torch.from_numpy(errors / (rmse + 1e-12))
-        redundancy = max(noise_level(relative, torch.tensor(1e12)), 1.0)
-        independent = sum(map(len, self.holdout.excerpt)) * model.n_y / redundancy
-        charge = OPTIMISM[self.holdout.short] * parameter_count(model) / independent
+    def _scored(self, models: list[Any], errors: list[Any]) -> Candidate:
+        pooled, recipe = np.concatenate(errors), self.job.recipe
+        rmse = _rms(pooled)
+        if not len(pooled) or not rmse.max() < 100:
+            return Candidate(recipe, self.work)
+        repeats = redundancy(torch.from_numpy(pooled / (rmse + 1e-12)))
+        charge = CHARGE * parameter_count(models[0]) * repeats / pooled.size
         # Errors below the floor are round-off, and should not outweigh simplicity.
         rank = math.log(rmse.mean() + 1e-6) + charge
-        return Candidate(self.recipe, model, rmse, redundancy, rank, self.work + 0.01, converged)
+        by_fold = [float(_rms(part).mean()) for part in errors]
+        return Candidate(
+            recipe, self.work, models, rmse, by_fold, repeats, rank, not self.unfinished
+        )
+
+
+def _rms(errors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.nansum(errors**2, 0) / np.maximum((errors == errors).sum(0), 1))
+
+
+def _overdrive(model: DynamicModel, records: list[IOData]) -> None:
+    """Raise an error if the model overflows on somewhat larger inputs."""
+    level, n = model.mean[model.n_y :], model.warmup
+    for piece in records if model.n_u else ():
+        if len(piece) > n and not piece.y[:n].isnan().any():
+            model.simulate(level + OVERDRIVE * (piece.u - level), piece.y[:n])

@@ -45,6 +45,8 @@ class FittedModule(nn.Module):
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         if prefix + "_extra_state" in state:
             trainable = _decode(state[prefix + "_extra_state"])["parameters"]
+            for name in [name for name in self._buffers if prefix + name not in state]:
+                del self._buffers[name]
             for key, saved in state.items():
                 name = key.removeprefix(prefix)
                 if "." in name or name == "_extra_state":

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from torchsysid.support import ranks
 from torchsysid.support.module import FittedModule
-from torchsysid.training.levenberg import DAMPING, LevenbergMarquardt, Quadratic
+from torchsysid.training.levenberg import LevenbergMarquardt, Quadratic
 from torchsysid.training.loss import Annealing, logistic_loss
-from torchsysid.training.objective import RUN, Objective, Plan, Prior, flatten
+from torchsysid.training.objective import RUN, Objective, Plan, flatten
+from torchsysid.training.prior import Prior
 
 PATIENCE = 4  # epochs of negligible gain that end a stage
 
@@ -18,9 +19,12 @@ PATIENCE = 4  # epochs of negligible gain that end a stage
 class Descent(FittedModule):
     """The progress through a `Plan`, which a checkpoint can hold."""
 
+    precision: Tensor
+
     def __init__(self, annealing: Annealing) -> None:
         super().__init__()
         self.annealing = annealing
+        self.put("precision", torch.zeros(0, dtype=torch.float64))
         self.facts = {"stage": 0, "epoch": 0, "calm": 0, "done": False}
         self._known: tuple[Objective, Tensor] | None = None
 
@@ -33,7 +37,13 @@ class Descent(FittedModule):
         residuals = objective.residuals() if fresh else self._known[1]  # type: ignore[index]
         sample = objective.sample(residuals)
         beta = self.annealing.advance(sample, hurry=state["calm"] > 0)
-        loss = _Loss(objective, plan.prior, beta, noise_level(sample, beta), residuals)
+        loss = _Loss(objective, beta, residuals)
+        if plan.prior is not None:
+            pull = (sample * (1 + sample.square() / beta).rsqrt()).nan_to_num(0.0)
+            variance = float(pull.square().mean()) * (redundancy(pull) if objective.serial else 1)
+            first, noise = not len(self.precision), plan.prior.strength * variance
+            precision = plan.prior.precision if first else self.precision
+            self.precision = loss.add(plan.prior, precision, noise, revisions=3 if first else 1)
         optimizer.step(closure=loss.quadratic)
         gain = optimizer.param_groups[0]["gain"]
         if gain:
@@ -53,47 +63,54 @@ class Descent(FittedModule):
         return self._known
 
 
-def descend(
-    plan: Plan, after_epoch: Callable[[], bool] = lambda: False, damping: float | None = None
-) -> Objective:
+def descend(plan: Plan, after_epoch: Callable[[], bool] = lambda: False) -> Objective:
     """Run a plan with no Trainer around it, until it ends or `after_epoch` returns true.
 
     Searches use this: they run many short plans at once, on several threads. It returns the last
     objective.
     """
     descent = Descent(Annealing(power=2))
-    optimizer = LevenbergMarquardt(plan.objective(0).parameters, damping or DAMPING)
+    optimizer = LevenbergMarquardt(plan.objective(0).parameters)
     while True:
         objective, _ = descent.epoch(plan, optimizer)
         if after_epoch() or descent.facts["done"]:
             return objective
 
 
-def noise_level(sample: Tensor, beta: Tensor) -> float:
-    """The residual variance, inflated by the number of neighbours that repeat each residual.
-
-    It is the weight of the prior against the data.
-    """
-    pull = (sample * (1 + sample.square() / beta).rsqrt()).nan_to_num(0.0)
-    runs = pull[: len(pull) // RUN * RUN].unflatten(0, (-1, RUN))
-    variance = float(pull.square().mean())
-    return max(variance, float(runs.sum(1).square().mean()) / RUN if len(runs) else 0.0)
+def redundancy(errors: Tensor) -> float:
+    """How many neighbours repeat each error: 1 for white noise, and at most `RUN`."""
+    known = errors.nan_to_num(0.0)
+    runs = known[: len(known) // RUN * RUN].unflatten(0, (-1, RUN))
+    ratio = float(runs.sum(1).square().mean() / runs.square().sum(1).mean())
+    return ratio if ratio > 1 else 1.0
 
 
 class _Loss:
     """The logistic loss plus the prior's penalty, at one β and one noise level."""
 
-    def __init__(
-        self, objective: Objective, prior: Prior | None, beta: Tensor, noise: float, known: Tensor
-    ) -> None:
-        self.objective, self.prior, self.beta, self.noise = objective, prior, beta, noise
-        self.residuals = known
+    def __init__(self, objective: Objective, beta: Tensor, residuals: Tensor) -> None:
+        self.objective, self.beta, self.residuals = objective, beta, residuals
+        self.prior: Prior | None = None
+        matrix, spare = objective.normal_equations(beta)
+        matrix[-1, -1] = spare  # an unused entry, so that one reduction carries everything
+        matrix = ranks.total(matrix)
+        self.curvature, self.descent, self.spare = matrix[:-1, :-1], matrix[-1, :-1], matrix[-1, -1]
+
+    def add(self, prior: Prior, precision: Tensor, noise: float, revisions: int) -> Tensor:
+        """Revise the precisions, add the prior's terms, and return the precisions."""
+        offset = prior.coordinates(flatten(self.objective.parameters))
+        for _ in range(revisions if noise and prior.groups.any() else 0):
+            precision = prior.revised(precision, offset, self.curvature, self.descent, noise)
+        self.prior, self.stiffness = prior, noise * precision
+        self.curvature = self.curvature + self.stiffness.diag()
+        self.descent = self.descent - self.stiffness * offset
+        return precision
 
     def _value(self) -> float:
         value = ranks.total(logistic_loss(self.residuals, self.beta).sum())
         if self.prior is not None:
             offset = self.prior.coordinates(flatten(self.objective.parameters))
-            value = value + self.noise / 2 * self.prior.precision @ offset.square()
+            value = value + self.stiffness @ offset.square() / 2
         return float(value) + self.objective.penalty(self.beta)
 
     def _evaluate(self, step: Tensor, fraction: float) -> float:
@@ -102,14 +119,7 @@ class _Loss:
         return self._value()
 
     def quadratic(self) -> Quadratic:
-        matrix, spare = self.objective.normal_equations(self.beta)
-        matrix[-1, -1] = spare  # an unused entry, so that one reduction carries everything
-        matrix = ranks.total(matrix)
-        curvature, descent, directions = matrix[:-1, :-1], matrix[-1, :-1], None
-        if self.prior is not None:
-            directions = self.prior.directions
-            stiffness = self.noise * self.prior.precision
-            offset = self.prior.coordinates(flatten(self.objective.parameters))
-            curvature, descent = curvature + stiffness.diag(), descent - stiffness * offset
-        spare = float(matrix[-1, -1])
-        return Quadratic(self._value(), descent, curvature, self._evaluate, directions, spare)
+        """The local model that Levenberg-Marquardt steps on."""
+        directions = self.prior.directions if self.prior else None
+        local = self.descent, self.curvature
+        return Quadratic(self._value(), *local, self._evaluate, directions, float(self.spare))

@@ -1,5 +1,6 @@
 """Levenberg-Marquardt as a torch optimiser."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ from torchsysid.support.linalg import require_memory
 from torchsysid.training.objective import flatten
 
 ATTEMPTS = 12
-DAMPING = 1e-2
 
 
 class Quadratic(NamedTuple):
@@ -39,7 +39,10 @@ class LevenbergMarquardt(torch.optim.Optimizer):
         damping: The first damping, relative to the curvature's diagonal.
     """
 
-    def __init__(self, params: Iterable[Tensor], damping: float = DAMPING) -> None:
+    # torch wraps this method in a guard that imports its whole compiler, which takes seconds.
+    add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
+
+    def __init__(self, params: Iterable[Tensor], damping: float = 1e-2) -> None:
         super().__init__(params, {"damping": damping, "gain": 0.0})
         held = self.param_groups[0]["params"]
         size = sum(p.numel() for p in held)

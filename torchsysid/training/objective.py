@@ -13,15 +13,21 @@ from torch.func import functional_call, jacrev, vmap
 from torchsysid.data.record import spans
 from torchsysid.support import ranks
 from torchsysid.support.linalg import gram
+from torchsysid.training.prior import Prior
 
 RUN = 32  # consecutive residuals in each piece of a sample
 SAMPLE = 4096
 
 
 class Objective(ABC):
-    """Standardised residuals of this rank's data, as a function of `parameters`."""
+    """Standardised residuals of this rank's data, as a function of `parameters`.
+
+    Attributes:
+        serial: Whether neighbouring residuals tend to repeat each other, and so count for less.
+    """
 
     parameters: list[Tensor]
+    serial = False
 
     @abstractmethod
     def __len__(self) -> int:
@@ -96,28 +102,6 @@ class ModuleObjective(Objective):
             J = J * (1 + errors[span].square() / beta[:, None]).rsqrt()
             total += gram(J.flatten(0, 1).nan_to_num(0.0))
         return total, 0.0
-
-
-class Prior(NamedTuple):
-    """A Gaussian belief about the parameters, which keeps them tame where data is scarce.
-
-    Attributes:
-        mean: Of the flattened parameters.
-        precision: Of each coordinate: one over its variance.
-        directions: If given, the coordinates are the amounts of these columns in
-            `parameters - mean`, and training moves along them only.
-        inverse: The pseudo-inverse of `directions`.
-    """
-
-    mean: Tensor
-    precision: Tensor
-    directions: Tensor | None = None
-    inverse: Tensor | None = None
-
-    def coordinates(self, parameters: Tensor) -> Tensor:
-        """The distance from the mean, along each coordinate."""
-        offset = parameters - self.mean
-        return offset if self.inverse is None else self.inverse @ offset
 
 
 class Stage(NamedTuple):

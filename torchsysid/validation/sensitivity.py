@@ -7,7 +7,7 @@ import numpy as np
 
 from torchsysid.data.record import IOData, spans
 from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.refine import _prior
+from torchsysid.dynamics.refine import prior_of
 from torchsysid.dynamics.rollout import Loop
 from torchsysid.regressors.base import Regressor
 from torchsysid.regressors.compiled import chunk_rows, layout
@@ -27,7 +27,7 @@ def linearized(
         uncertain; and the prior's precision along each.
     """
     twin = copy.deepcopy(model).cpu().double().requires_grad_()
-    prior = _prior(twin, records, 1.0)
+    prior = prior_of(twin, records, 1.0)
     stand_in = Regressor().adopt(twin.flat(), twin.regressor.free())  # type: ignore[operator]
     if prior.directions is None:
         return stand_in, np.eye(len(prior.mean)), as_array(prior.precision)
