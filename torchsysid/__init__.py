@@ -9,7 +9,33 @@ from typing import TYPE_CHECKING, Any
 from torchsysid.errors import SysIdError
 
 if TYPE_CHECKING:
+    from torchsysid import errors as errors
+    from torchsysid import export as export
+    from torchsysid import kernels as kernels
+    from torchsysid import metrics as metrics
+    from torchsysid import validation as validation
     from torchsysid.data.lags import Lags as Lags
+    from torchsysid.data.reading import read as read
+    from torchsysid.data.record import IOData as IOData
+    from torchsysid.dynamics.iv4 import IV4LSSVM as IV4LSSVM
+    from torchsysid.dynamics.narx import NARX as NARX
+    from torchsysid.dynamics.refine import refine as refine
+    from torchsysid.dynamics.statespace import StateSpace as StateSpace
+    from torchsysid.dynamics.windows import FreeRun as FreeRun
+    from torchsysid.dynamics.windows import Windows as Windows
+    from torchsysid.metrics import bfr as bfr
+    from torchsysid.metrics import nrmse as nrmse
+    from torchsysid.metrics import rmse as rmse
+    from torchsysid.regressors.lssvm import LSSVM as LSSVM
+    from torchsysid.regressors.rbfn import RBFN as RBFN
+    from torchsysid.regressors.svr import SVR as SVR
+    from torchsysid.selection.search import identify as identify
+    from torchsysid.storage import load as load
+    from torchsysid.storage import save as save
+    from torchsysid.support.ranks import across_ranks as across_ranks
+    from torchsysid.training.arla import ARLA as ARLA
+    from torchsysid.training.levenberg import LevenbergMarquardt as LevenbergMarquardt
+    from torchsysid.validation.report import validate as validate
 
 __version__ = "0.1.0"
 

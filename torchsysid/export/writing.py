@@ -1,6 +1,6 @@
 """Writing the files of an export."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -8,13 +8,18 @@ from torchsysid.errors import SettingError
 from torchsysid.support.files import replacing
 
 
-def write(files: Mapping[Path, bytes], overwrite: bool) -> None:
-    """Write files that belong together: none appears until all are complete."""
-    for path in files:
+def require_free(paths: Iterable[Path], overwrite: bool) -> None:
+    """Refuse to replace a folder, or a file unasked."""
+    for path in paths:
         if path.is_dir():
             raise SettingError(f"{path} is a folder, but a file must go there.")
         if path.exists() and not overwrite:
             raise SettingError(f"{path} exists. To replace it, pass overwrite=True (--overwrite).")
+
+
+def write(files: Mapping[Path, bytes], overwrite: bool) -> None:
+    """Write files that belong together: none appears until all are complete."""
+    require_free(files, overwrite)
     with ExitStack() as stack:
         for path, content in files.items():
             stack.enter_context(replacing(path)).write(content)

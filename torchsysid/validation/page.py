@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from torchsysid.validation import plots
+from torchsysid.validation import plots, text
 from torchsysid.validation.report import Report
 
 Panel = Callable[[Axes], None]
@@ -47,7 +47,7 @@ def render(report: Report, standalone: bool) -> str:
         figures = {name: _svg(rows) for name, rows in _layout(report).items() if rows}
     candidates = report.info.get("candidates") or []
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["cell"] = _cell
+    environment.filters["cell"] = text.cell
     template = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         report=report,
@@ -112,14 +112,6 @@ def _svg(rows: list[list[Panel]]) -> str:
             ax.set_title("", y=1)  # a fixed position spares measuring all the labels
             panel(ax)
     plots.legend(figure.axes, figure, loc="upper center", ncols=8, frameon=False, borderaxespad=0)
-    text = io.StringIO()
-    figure.savefig(
-        text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    )
-    return text.getvalue()[text.getvalue().index("<svg") :]
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return ", ".join(map(_cell, value))
-    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
+    svg = io.StringIO()
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return svg.getvalue()[svg.getvalue().index("<svg") :]

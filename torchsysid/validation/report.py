@@ -14,7 +14,6 @@ import torch
 
 from torchsysid.data.record import Records
 from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX
 from torchsysid.errors import SettingError
 from torchsysid.support import ranks
 from torchsysid.support.checks import require_choice, require_count
@@ -24,8 +23,10 @@ from torchsysid.validation.behaviour import Behaviour, behaviour
 from torchsysid.validation.evidence import FREE_RUN, ONE_STEP, SCREENED
 from torchsysid.validation.runs import default_warmup, first_state, split
 from torchsysid.validation.summary import summary_of
+from torchsysid.validation.text import aligned, described
 from torchsysid.validation.verdict import Finding, judge
 
+SUFFIXES = (".html", ".htm", ".json")
 _PARTS = {"baseline": "linear model", "calibration": "band", "region": "check of the input's range"}
 
 
@@ -84,19 +85,13 @@ class Report:
         return rows
 
     def __repr__(self) -> str:
-        rows = self.table()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = [
-            "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, "<<>>>>", widths, strict=True))
-            for row in rows
-        ]
         overall, *findings = self.findings
         details = [
             textwrap.fill(text, 100, initial_indent=f"  {grade:9}", subsequent_indent=" " * 11)
             for grade, text in findings
         ]
         title = f"{self.model}, on {self.scored:,} samples after a warmup of {self.warmup}"
-        return "\n".join([title, "", *table, "", overall.text, *details])
+        return "\n".join([title, "", aligned(self.table(), left=2), "", overall.text, *details])
 
     def _repr_html_(self) -> str:
         from torchsysid.validation.page import render
@@ -111,7 +106,7 @@ class Report:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained page or the JSON, as the suffix `.html` or `.json` says."""
         suffix = Path(path).suffix.lower()
-        require_choice("A report's suffix", suffix, (".html", ".htm", ".json"))
+        require_choice("A report's suffix", suffix, SUFFIXES)
         if suffix == ".json":
             text = json.dumps(self.to_dict(), allow_nan=False, ensure_ascii=False, indent=1)
         else:
@@ -152,8 +147,8 @@ def validate(model: DynamicModel, data: Records, *, warmup: int | None = None) -
             scores += evidence.scores(names, SCREENED, run.screened, run.simulated, run.linear)
         lost = np.flatnonzero(np.isinf(run.simulated[:, 0]))
         return Report(
-            model=_described(model),
-            baseline=None if summary.baseline is None else _described(summary.baseline),
+            model=described(model),
+            baseline=None if summary.baseline is None else described(summary.baseline),
             inputs=model.input_names,
             outputs=names,
             dt=model.dt or records[0].dt,
@@ -176,19 +171,6 @@ def validate(model: DynamicModel, data: Records, *, warmup: int | None = None) -
 
 def _measured(run: evidence.Run, values: np.ndarray) -> int:
     return int((~np.isnan(run.measured) & ~np.isnan(values)).any(1).sum())
-
-
-def _described(model: DynamicModel) -> str:
-    size = (
-        f"{len(model.taps)} regressors"
-        if isinstance(model, NARX)
-        else f"order {model.wiring().live}"
-    )
-    kind = type(model.regressor).__name__
-    if model.built_in:
-        count = len(model.flat().weights)
-        kind = f"{kind} with {count} centres" if count else "linear"
-    return f"{type(model).__name__} ({kind}, {size})"
 
 
 def _cells(error: float, fit: float) -> list[str]:

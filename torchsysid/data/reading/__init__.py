@@ -12,13 +12,13 @@ import torch
 from torchsysid.data.reading import cells
 from torchsysid.data.reading.formats import load
 from torchsysid.data.reading.grid import Grid
-from torchsysid.data.reading.table import Column, Options, Table
+from torchsysid.data.reading.table import AbsentColumn, Column, Options, Table
 from torchsysid.data.reading.timing import SECONDS, Timing
 from torchsysid.data.record import IOData
 from torchsysid.errors import DataError, SettingError
 from torchsysid.support.checks import require_choice, require_count, require_positive
 
-__all__ = ["read"]
+__all__ = ["AbsentColumn", "read"]
 
 Columns = Column | Sequence[Column]
 
@@ -88,7 +88,8 @@ def read(
         table = load(Path(path).expanduser(), options)
         return _record(table, chosen, marks, Timing(dt, time_unit, time_format, timezone))
     except DataError as error:
-        raise DataError(" ".join(f"{path}: {error}".splitlines())) from None
+        error.args = (" ".join(f"{path}: {error}".splitlines()),)
+        raise error from None
 
 
 def _as_list(given: Any) -> list[Any]:
@@ -100,7 +101,10 @@ def _as_list(given: Any) -> list[Any]:
 def _record(
     table: Table, chosen: list[list[Column]], missing: Sequence[str], timing: Timing
 ) -> IOData:
-    inputs, outputs, time = ([i for name in side for i in table.find(name)] for side in chosen)
+    inputs, outputs, time = (
+        [i for name in names for i in table.find(name, side)]
+        for names, side in zip(chosen, ("inputs", "outputs", "time"), strict=True)
+    )
     if not outputs:
         raise DataError(f"name at least one column with outputs=. {table.available()}")
     if len(time) > 2:
@@ -115,7 +119,8 @@ def _record(
     signals = [table.numbers(i, missing) for i in channels]
     for i, values in zip(channels, signals, strict=True):
         if np.isnan(values[:1]).all() and np.isnan(values).all():
-            raise DataError(f"column {table.name(i)!r} has no values.")
+            side = "outputs" if i in outputs else "inputs"
+            raise AbsentColumn(f"column {table.name(i)!r} has no values.", side)
     grid = Grid(timing.dt)
     if time:
         grid, signals = timing.grid(table, time, signals, missing)

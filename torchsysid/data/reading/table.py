@@ -14,6 +14,14 @@ from torchsysid.errors import DataError, SettingError
 Column = str | int
 
 
+class AbsentColumn(DataError):
+    """A column is not there, or is empty. `side` is the argument of `read` that asked for it."""
+
+    def __init__(self, message: str, side: str | None = None) -> None:
+        super().__init__(message)
+        self.side = side
+
+
 @dataclass(frozen=True)
 class Options:
     """What the caller said about the file's layout. See `read` for each field.
@@ -55,21 +63,22 @@ class Table:
         name = self.names[position]
         return name if name and self.names.count(name) == 1 else f"column{position}"
 
-    def find(self, column: Column) -> list[int]:
+    def find(self, column: Column, side: str | None = None) -> list[int]:
         """The position of a column, or the positions of a matrix variable's columns."""
         if isinstance(column, str):
             if found := self._named(column):
                 return found
             digits = re.fullmatch(r"(?:column)?(-?\d+)", cells.name_key(column))
             if not digits:
-                raise DataError(f"there is no column {column!r}. {self.available()}")
+                raise AbsentColumn(f"there is no column {column!r}. {self.available()}", side)
             column = int(digits[1])
         if isinstance(column, bool) or not isinstance(column, Integral):
             raise SettingError(f"A column is a name or a 0-based position, got {column!r}.")
         if not -len(self.names) <= column < len(self.names):
-            raise DataError(
+            raise AbsentColumn(
                 f"there is no column at position {column}; positions run from 0 to "
-                f"{len(self.names) - 1}. {self.available()}"
+                f"{len(self.names) - 1}. {self.available()}",
+                side,
             )
         return [int(column) % len(self.names)]
 

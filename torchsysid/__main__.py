@@ -1,0 +1,5 @@
+"""`python -m torchsysid`."""
+
+from torchsysid.cli import main
+
+raise SystemExit(main())

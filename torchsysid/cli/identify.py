@@ -1,0 +1,108 @@
+"""`torchsysid identify`: from files to a folder with a model and its report."""
+
+import warnings
+from argparse import Namespace
+from pathlib import Path
+
+import torchsysid as tsi
+from torchsysid.cli.config import with_config, write_config
+from torchsysid.cli.messages import note
+from torchsysid.cli.parser import READING, SEARCH, TESTING, given
+from torchsysid.cli.results import REPORTS, new_folder, reserved
+from torchsysid.cli.sources import MODEL, fingerprint, named, paired, require_device, warn_if_seen
+from torchsysid.data.record import IOData
+from torchsysid.errors import DataError, SettingError
+from torchsysid.validation.report import Report
+from torchsysid.validation.runs import split
+
+CONFIG, LOGS = "config.yaml", "tensorboard"
+RESULTS = (MODEL, CONFIG, *REPORTS)
+TEST_SHARE = 0.25
+SHORTEST_TEST = 8  # samples
+
+
+def run(arguments: Namespace) -> None:
+    """Identify, and print the verdict."""
+    arguments = with_config(arguments)
+    if not arguments.files:
+        raise SettingError("Name at least one FILE, or a --config.")
+    arguments.out = arguments.out or new_folder(arguments.files[0].stem)
+    print(identify_files(arguments))
+    print(f"\nModel:  {arguments.out / MODEL}\nReport: {arguments.out / REPORTS[0]}")
+
+
+def identify_files(arguments: Namespace) -> Report:
+    """Fill the run's folder. Whatever can be checked is, before the search."""
+    folder, search = arguments.out, {"seed": 0} | given(arguments, SEARCH)
+    require_device(arguments.device)
+    with reserved([folder / name for name in RESULTS], arguments.overwrite):
+        records = _read(arguments.files, arguments.inputs, arguments.outputs, arguments)
+        seen = [fingerprint(record) for record in records]
+        train, test, share = _divide(records, seen, arguments)
+        pins = search | ({"lags": tsi.Lags(**search["lags"])} if "lags" in search else {})
+        if not train[0].n_u:
+            warnings.warn("There are no --inputs, so the model is a time series.", stacklevel=1)
+        note(f"Identifying on {_count(train)}, and keeping {_count(test)} for the test")
+        model = tsi.identify(train, log_dir=folder / LOGS, device=arguments.device, **pins)
+
+        model.info.update(reading=given(arguments, READING), fingerprints=seen)
+        tsi.save(model, folder / MODEL)
+        for name in REPORTS:  # an earlier model's must not outlive it
+            (folder / name).unlink(missing_ok=True)
+        write_config(Namespace(**vars(arguments) | search | {"test_share": share}), folder / CONFIG)
+    if (reason := model.info["stopped"]) in ("interrupted", "time limit"):
+        note(f"The search ended early ({reason}), so a repeat may choose another model")
+    try:
+        report = tsi.validate(model, test)
+    except DataError as error:
+        raise DataError(f"{folder / MODEL} is saved, but has no report. {error}") from None
+    for name in REPORTS:
+        report.save(folder / name)
+    return report
+
+
+def _read(
+    paths: list[Path],
+    inputs: list[str] | None,
+    outputs: list[str] | None,
+    arguments: Namespace,
+    like: IOData | None = None,
+) -> list[IOData]:
+    """The files, all with the channel names and sample time of `like` or of the first."""
+    records = []
+    for path in paths:
+        data = tsi.read(path, inputs, outputs, **given(arguments, READING))
+        like = like or data
+        records.append(named(data, path, like.input_names, like.output_names, like.dt))
+    return records
+
+
+def _divide(
+    records: list[IOData], seen: list[str], arguments: Namespace
+) -> tuple[list[IOData], list[IOData], float | None]:
+    """The training data, the test data, and the share of each file that was held out."""
+    share = arguments.test_share
+    if given(arguments, TESTING).keys() - {"test_share"}:
+        if share:
+            raise SettingError("Give either --test-share or the test data, not both.")
+        chosen, paths = (arguments.test_inputs, arguments.test_outputs), arguments.test
+        inputs, outputs = paired(chosen, (arguments.inputs or [], arguments.outputs), True, "test_")
+        paths = paths or arguments.files
+        train, test = records, _read(paths, inputs, outputs, arguments, records[0])
+        for path, record in zip(paths, test, strict=True):
+            warn_if_seen(record, path, seen)
+    else:
+        share = share or TEST_SHARE
+        edges = [(record, round((1 - share) * len(record))) for record in records]
+        train = [record[:edge] for record, edge in edges if edge]
+        test = [record[edge:] for record, edge in edges if edge < len(record)]
+    if not train or not split(test, SHORTEST_TEST - 1):
+        raise DataError(
+            f"There are {_count(train)} to train on, and {_count(test)} to test on, of which "
+            f"{SHORTEST_TEST} in a row must be measured. Change --test-share, or name a --test file."
+        )
+    return train, test, share
+
+
+def _count(records: list[IOData]) -> str:
+    return f"{sum(map(len, records)):,} samples"

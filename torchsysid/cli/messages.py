@@ -1,0 +1,28 @@
+"""Notes, warnings and errors, as single lines on standard error."""
+
+import re
+import sys
+
+from torchsysid.cli.parser import READING, SEARCH, flag
+
+# The library's messages name keyword arguments. In prose, a name is known by its `=` or its `_`.
+_NAMES = [name for name in (*READING, *SEARCH, "inputs", "outputs", "steps") if name != "dt"]
+_KEYWORD = re.compile(
+    rf"(?<!\S)(?:({'|'.join(_NAMES)}|(?<=[Pp]ass )dt|(?<=or )dt)=(?=([^\s,.]?))"
+    rf"|({'|'.join(name for name in _NAMES if '_' in name)})(?=[,.]?(?:\s|$)))"
+)
+
+
+def note(text: str) -> None:
+    """Say something that is not the command's result."""
+    print(text, file=sys.stderr)
+
+
+def complain(kind: str, message: object) -> None:
+    """Print a warning or an error, with flags in the place of keyword arguments."""
+    if isinstance(message, OSError) and message.filename:
+        message = f"{message.filename}: {message.strerror}."
+    text = " ".join(str(message).splitlines())
+    text = text.replace("overwrite=True (--overwrite)", "--overwrite")
+    text = _KEYWORD.sub(lambda m: flag(m[1] or m[3]) + " " * bool(m[2]), text)
+    note(f"torchsysid: {kind}: {text}")

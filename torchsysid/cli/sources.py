@@ -1,0 +1,144 @@
+"""Opening the models and recordings that a command names."""
+
+import hashlib
+import re
+import shlex
+import warnings
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchsysid.cli.messages import note
+from torchsysid.cli.parser import READING, flag, given
+from torchsysid.data.record import IOData
+from torchsysid.dynamics.model import DynamicModel
+from torchsysid.errors import DataError, ModelFileError, SettingError
+from torchsysid.storage import load
+
+MODEL = "model.pt"
+_ABOUT_TIME = ("time", "time_unit", "time_format", "timezone")
+
+
+def require_device(device: str | None) -> None:
+    """Refuse a device that cannot hold float64 numbers, or is not there."""
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device).item()
+    except Exception as error:  # each backend has its own type
+        raise SettingError(
+            f"--device {device} cannot be used: {str(error).split('. ')[0]}"
+        ) from None
+
+
+def open_model(path: Path, device: str | None = None) -> DynamicModel:
+    """The model in a file or in a run's folder."""
+    require_device(device)
+    model = load(path / MODEL if path.is_dir() else path)
+    if not isinstance(model, DynamicModel):
+        raise ModelFileError(f"{path} holds a bare {type(model).__name__}, not a dynamic model.")
+    return model.to(device) if device else model
+
+
+def read_for(
+    model: DynamicModel, path: Path, arguments: Namespace, need_outputs: bool = True
+) -> IOData:
+    """A recording under the model's channel names, by default read as its training file was.
+
+    Unless `need_outputs`, outputs that the file lacks are NaN.
+    """
+    from torchsysid.data.reading import AbsentColumn, read
+
+    inputs, outputs = paired(
+        (arguments.inputs, arguments.outputs), (model.input_names, model.output_names), need_outputs
+    )
+    options = given(arguments, READING)
+    inherited = {} if arguments.no_inherit else model.info.get("reading", {})
+    replaced = (*options, *(("dt", *_ABOUT_TIME) if "time" in options else ()))
+    inherited = {k: v for k, v in inherited.items() if k in READING and k not in replaced}
+    while True:
+        try:
+            sides = (inputs, outputs) if outputs else (None, inputs)
+            data = read(path, *sides, **inherited | options)
+            break
+        except DataError as error:
+            side = error.side if isinstance(error, AbsentColumn) else None
+            if side == "outputs" and outputs and not need_outputs and not arguments.outputs:
+                outputs = []
+            elif side == "time" and "time" in inherited:
+                warnings.warn(
+                    f"{path} has no time column; it is taken as evenly sampled.", stacklevel=1
+                )
+                inherited = {k: v for k, v in inherited.items() if k not in _ABOUT_TIME}
+            elif side or not inherited or not path.is_file():
+                raise
+            else:
+                hint = f"It was read with {as_flags(inherited)}; --no-inherit leaves those out."
+                raise DataError(f"{error} {hint}") from None
+    if inherited:
+        note(f"Read {path} as the training file was, with {as_flags(inherited)}")
+    if not outputs:
+        blank = torch.full((len(data), model.n_y), torch.nan)
+        names = {"inputs": data.output_names, "outputs": model.output_names}
+        data = IOData(u=data.y, y=blank, dt=data.dt, **names)
+    return named(data, path, model.input_names, model.output_names, model.dt)
+
+
+def paired(
+    chosen: Sequence[Sequence[str] | None],
+    usual: Sequence[Sequence[str]],
+    need_outputs: bool = True,
+    prefix: str = "",
+) -> list[list[str]]:
+    """The inputs and outputs to read: those chosen, or else the usual ones.
+
+    If only one side is other columns, the usual columns of the other side may well belong to a
+    different experiment in the same file. They are not assumed.
+    """
+    flags = [flag(prefix + side) for side in ("inputs", "outputs")]
+    sides = [list(u if c is None else c) for c, u in zip(chosen, usual, strict=True)]
+    for one, other in ((0, 1), (1, 0)):
+        if {*sides[one]} != {*usual[one]} and chosen[other] is None and usual[other]:
+            if other == 0 or need_outputs:
+                raise SettingError(f"{flags[one]} names other columns, so give {flags[other]} too.")
+            sides[other] = []
+    return sides
+
+
+def named(
+    data: IOData, path: Path, inputs: Sequence[str], outputs: Sequence[str], dt: float | None
+) -> IOData:
+    """A record under these names: by name if it has the same ones, or else in its own order."""
+    sides = []
+    for kind, have, want in (
+        ("inputs", data.input_names, inputs),
+        ("outputs", data.output_names, outputs),
+    ):
+        if len(have) != len(want):
+            raise DataError(f"{path}: expected the {kind} {list(want)}, got {list(have)}.")
+        titled = not any(re.fullmatch(r"column\d+", name) for name in have)
+        sides.append(have if titled and {*have} == {*want} else want)
+        if pairs := [f"{a} as {b}" for a, b in zip(have, sides[-1], strict=True) if a != b]:
+            note(f"Took {', '.join(pairs)} from {path}")
+    try:
+        return data.rename(*sides).matched(inputs, outputs, dt)
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+
+
+def fingerprint(data: IOData) -> str:
+    """A digest by which a model knows its training data again."""
+    return hashlib.sha256(torch.cat([data.u, data.y], 1).nan_to_num().numpy()).hexdigest()[:16]
+
+
+def warn_if_seen(data: IOData, path: Path, seen: Sequence[str]) -> None:
+    """Warn of a test on training data."""
+    if fingerprint(data) in seen:
+        warnings.warn(f"{path} is training data too, so its scores flatter.", stacklevel=1)
+
+
+def as_flags(options: dict[str, Any]) -> str:
+    """Options as they would be typed."""
+    typed = {k: ",".join(v) if isinstance(v, list) else str(v) for k, v in options.items()}
+    return " ".join(f"{flag(name)} {shlex.quote(value)}" for name, value in typed.items())

@@ -1,0 +1,30 @@
+"""`torchsysid validate`: a saved model's report on other data."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from torchsysid.cli.results import REPORTS, reserved
+from torchsysid.cli.sources import open_model, read_for, warn_if_seen
+from torchsysid.validation.report import SUFFIXES, validate
+
+
+def run(arguments: Namespace) -> None:
+    """Print the scores and the verdict, and save them if asked."""
+    paths = _reports(arguments.out)
+    with reserved(paths, arguments.overwrite):
+        model = open_model(arguments.model, arguments.device)
+        records = [read_for(model, path, arguments) for path in arguments.files]
+        for path, record in zip(arguments.files, records, strict=True):
+            warn_if_seen(record, path, model.info.get("fingerprints", []))
+        report = validate(model, records, warmup=arguments.warmup)
+        for path in paths:
+            report.save(path)
+    print(report)
+    if paths:
+        print(f"\nReport: {paths[0]}")
+
+
+def _reports(out: Path | None) -> list[Path]:
+    if out is None:
+        return []
+    return [out] if out.suffix.lower() in SUFFIXES else [out / name for name in REPORTS]
