@@ -5,6 +5,7 @@
 `columns` takes positions or, inside a `NARX`, regressor names; the default is all columns.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -17,14 +18,10 @@ from torch import Tensor
 from torchsysid.errors import SettingError
 from torchsysid.support.checks import as_columns, require_count, require_positive
 
-# MKL picks its exp routine on first use. Let that happen on one thread, not inside a parallel
-# kernel evaluation, where a thread can end up with a less accurate one.
-torch.zeros(1, dtype=torch.float64).exp()
-
 
 def gaussian_atoms(x: Tensor, centers: Tensor, widths: Tensor | float) -> Tensor:
     """`exp(-|x - c|² / (2 width²))` for `(..., d)` points and `(m, d)` centres, as `(..., m)`."""
-    rate = -0.5 / widths**2
+    rate = -0.5 / math.log(2) / widths**2  # in base 2, where torch is up to three times as fast
     if centers.shape[-1] == 1:
         gap = x - centers[:, 0]
         exponent = (gap * rate).mul_(gap)
@@ -37,7 +34,7 @@ def gaussian_atoms(x: Tensor, centers: Tensor, widths: Tensor | float) -> Tensor
         right = [-2 * centers.T, torch.ones_like(centers.T[:1]), centers.square().sum(-1)[None]]
         exponent = left @ (torch.cat(right) * rate)
     # Results near underflow send exp, and every later product, down a slow path.
-    return exponent.clamp_min_(-300).exp_()
+    return exponent.clamp_min_(-430).exp2_()
 
 
 def polynomial_atoms(x: Tensor, centers: Tensor, degree: int, offset: float) -> Tensor:
@@ -113,6 +110,10 @@ class Term(Kernel):
     def diagonal(self, x: Tensor) -> Tensor:
         """`atoms` of each row with itself."""
 
+    def dimension(self, size: int) -> float:
+        """The number of features that it has on `size` columns, which bounds its rank."""
+        return math.inf
+
 
 @dataclass(frozen=True)
 class Linear(Term):
@@ -142,6 +143,9 @@ class Polynomial(Term):
 
     def diagonal(self, x: Tensor) -> Tensor:
         return (x.square().sum(-1) + self.offset) ** self.degree
+
+    def dimension(self, size: int) -> float:
+        return math.comb(size + self.degree - (self.offset == 0), self.degree)
 
 
 @dataclass(frozen=True)

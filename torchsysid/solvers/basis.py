@@ -1,7 +1,7 @@
 """A finite feature map for a kernel, from a pivoted Cholesky factor of each term."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,8 +10,11 @@ from torch import Tensor
 
 from torchsysid.kernels import Linear, Sum, Term
 from torchsysid.support.checks import as_array
+from torchsysid.support.linalg import lower_product
 
 ROUND_OFF = 4e-15  # below this share of the largest kernel value, a pivot is noise
+GRID = 96
+_CHEBYSHEV = torch.from_numpy(np.sin(np.linspace(0, np.pi / 2, GRID)[:, None]) ** 2)
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class TermBasis:
     Attributes:
         pivots: For each centre, the kernel variance that those before it leave unexplained.
         tolerance: The unexplained variance at which the factorisation stopped.
+        complete: Whether it is known to cover every row, so that none needs checking.
     """
 
     term: Term
@@ -28,6 +32,7 @@ class TermBasis:
     whitening: Tensor
     pivots: np.ndarray
     tolerance: float
+    complete: bool = False
 
     @classmethod
     def factor(cls, term: Term, points: Tensor, tolerance: float) -> Self:
@@ -36,12 +41,13 @@ class TermBasis:
 
         identity = torch.eye(points.shape[1], dtype=points.dtype, device=points.device)
         if isinstance(term, Linear):
-            return cls(
-                term, identity, identity * term.weight**0.5, np.full(len(identity), np.inf), 0
-            )
+            pivots = np.full(len(identity), np.inf)
+            return cls(term, identity, identity * term.weight**0.5, pivots, 0, True)
         matrix = as_array(term.atoms(points, points))
         floor = max(tolerance / term.weight, ROUND_OFF * matrix.diagonal().max())
         factor, order, rank, _ = dpstrf(matrix.T, tol=floor, overwrite_a=True)
+        dimension = term.dimension(points.shape[1])
+        rank = int(min(rank, dimension))  # any further pivots are rounding errors
         upper = torch.from_numpy(factor[:rank, :rank]).to(points)
         root = torch.diag(points.new_full((rank,), term.weight**0.5))
         return cls(
@@ -50,10 +56,22 @@ class TermBasis:
             torch.linalg.solve_triangular(upper, root, upper=True),
             term.weight * factor.diagonal()[:rank] ** 2,
             term.weight * floor,
+            rank == dimension,
         )
+
+    def across(self, points: Tensor) -> Self:
+        """A complete basis for the range of a single column, if it needs few more centres."""
+        if self.complete or points.shape[1] > 1 or len(self.pivots) > GRID // 3:
+            return self
+        low, high = points.aminmax()
+        grid = low + (high - low) * _CHEBYSHEV.to(points)
+        wider = self.factor(self.term, grid, self.tolerance)
+        return replace(wider, complete=True) if len(wider.pivots) <= len(self.pivots) + 4 else self
 
     def first(self, rank: int) -> Self:
         """The basis of the `rank` leading centres."""
+        if rank >= len(self.pivots):
+            return self
         parts = self.centers[:rank], self.whitening[:rank, :rank], self.pivots[:rank]
         return type(self)(self.term, *parts, self.tolerance)
 
@@ -65,7 +83,9 @@ class TermBasis:
 
     def features(self, x: Tensor) -> Tensor:
         """The whitened features, `(centres, rows)`."""
-        return self.whitening.T @ self.atoms(x)
+        if isinstance(self.term, Linear):
+            return x.T * self.term.weight**0.5
+        return lower_product(self.whitening.T, self.atoms(x))
 
     def unexplained(self, x: Tensor, features: Tensor) -> Tensor:
         """The kernel variance at each row that the features miss."""
@@ -88,7 +108,7 @@ def choose_bases(
         size, most = 96, min(len(order), 3 * max_rank // 2 + 96)
         while True:
             basis = TermBasis.factor(term, term.select(points[order[:size]]), tolerance)
-            if size >= most or len(basis.pivots) <= 0.6 * size or isinstance(term, Linear):
+            if size >= most or len(basis.pivots) <= 0.6 * size or basis.complete:
                 break
             size = 4 * size if 8 * size < most else most
         bases.append(basis)

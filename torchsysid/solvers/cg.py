@@ -1,19 +1,26 @@
 """The dual LS-SVM system by conjugate gradients, preconditioned with a low-rank factor."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from torchsysid.data.record import spans
 from torchsysid.data.rows import Rows
 from torchsysid.errors import SettingError, SolverError
 from torchsysid.kernels import Sum
 from torchsysid.solvers.basis import choose_bases, features
 from torchsysid.solvers.dense import split_bias, with_ones
 from torchsysid.solvers.solution import Solution
-from torchsysid.support.linalg import gram, require_memory
+from torchsysid.solvers.symmetric import SHARES, SymmetricGram
+from torchsysid.support.linalg import gram, product, require_memory, sharing
+from torchsysid.support.threads import spread
 
 TOLERANCE = 2e-9  # on the residual's norm, relative to the right-hand side's
 MAX_ITERATIONS = 500
+
+Operator = Callable[[Tensor], Tensor]
 
 
 def solve_cg(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
@@ -27,27 +34,37 @@ def solve_cg(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
         'Use solver="lowrank".',
     )
     X, Y, _ = rows.sample(rows.total)
-    panels = [(span, kernel.gram(X[span], X[span.start :])) for span in spans(len(X), 128)]
+    level = Y.mean(0) * bias
+    with sharing(X, 10 * len(X) ** 2):
+        K = SymmetricGram(kernel, X)
+        operators = (lambda V: K.times(V) + V / gamma), _preconditioner(kernel, X, gamma)
+        solved, info = _iterate(*operators, with_ones(Y - level, bias).T.contiguous())
+    alpha, constant = split_bias(solved.T, bias)
+    return Solution.from_dual(kernel, X, alpha, constant + level, solver="cg", exact=True, **info)
 
-    def multiply(V: Tensor) -> Tensor:
-        result = V / gamma
-        for span, panel in panels:
-            result[:, span] += _times(V[:, span.start :], panel.T)
-            result[:, span.stop :] += _times(V[:, span], panel[:, len(panel) :])
-        return result
 
-    # By Woodbury, (ΦΦᵀ + I/γ)⁻¹ is a multiple of I - Φ (ΦᵀΦ + I/γ)⁻¹ Φᵀ.
+def _preconditioner(kernel: Sum, X: Tensor, gamma: float) -> Operator:
+    """By Woodbury, `(ΦΦᵀ + I/γ)⁻¹` is a multiple of `I - Φ (ΦᵀΦ + I/γ)⁻¹ Φᵀ`."""
     bases, _ = choose_bases(kernel, X, 1 / (gamma * len(X)), min(len(X) // 8 + 32, 2000))
-    phi = features(bases, X)
-    inner = gram(phi)
+    phi = list(spread(partial(features, bases), X.tensor_split(SHARES)))
+    inner = sum(spread(gram, phi[1:], ahead=1), gram(phi[0]))
     inner.diagonal().add_(1 / gamma + 1e-14 * inner.diagonal().max())
     factor = torch.linalg.cholesky(inner)
 
-    def precondition(V: Tensor) -> Tensor:
-        return V - _times(torch.cholesky_solve(_times(V, phi).T, factor).T, phi.T)
+    def apply(V: Tensor) -> Tensor:
+        pairs = zip(V.tensor_split(SHARES, 1), phi, strict=True)
+        moments = torch.stack(list(spread(lambda pair: _times(*pair), pairs))).sum(0)
+        half = torch.linalg.solve_triangular(factor, moments.T, upper=False)
+        weights = torch.linalg.solve_triangular(factor.T, half, upper=True).T
+        return V - torch.cat(list(spread(lambda part: _times(weights, part.T), phi)), 1)
 
-    level = Y.mean(0) * bias
-    residual = with_ones(Y - level, bias).T.contiguous()
+    return apply
+
+
+def _iterate(
+    multiply: Operator, precondition: Operator, residual: Tensor
+) -> tuple[Tensor, dict[str, Any]]:
+    """Solve for each row of `residual`, which is used up."""
     scale = residual.norm(dim=1).clamp_min(1e-300)
     solved, direction = torch.zeros_like(residual), torch.zeros_like(residual)
     energy = torch.ones_like(residual[:, :1])
@@ -61,9 +78,7 @@ def solve_cg(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
         residual -= step * image
         error = float((residual.norm(dim=1) / scale).max())
         if error <= TOLERANCE:
-            alpha, constant = split_bias(solved.T, bias)
-            info = {"solver": "cg", "exact": True, "iterations": iteration, "residual": error}
-            return Solution.from_dual(kernel, X, alpha, constant + level, **info)
+            return solved, {"iterations": iteration, "residual": error}
     raise SolverError(
         f"Conjugate gradients stalled at a residual of {error:.1e} after {MAX_ITERATIONS} "
         'iterations. Lower gamma, or use solver="dense".'
@@ -72,4 +87,6 @@ def solve_cg(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
 
 def _times(V: Tensor, matrix: Tensor) -> Tensor:
     """`V @ matrix`. With few rows, matrix-vector products beat the packing that a GEMM does."""
-    return torch.stack([matrix.T.mv(v) for v in V]) if len(V) <= 3 else V @ matrix
+    if len(V) in (2, 3):
+        return torch.cat([product(v, matrix) for v in V.split(1)])
+    return product(V, matrix)

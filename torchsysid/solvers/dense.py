@@ -8,7 +8,7 @@ from torchsysid.data.rows import Rows
 from torchsysid.errors import SolverError
 from torchsysid.kernels import Sum
 from torchsysid.solvers.solution import Solution
-from torchsysid.support.linalg import require_memory
+from torchsysid.support.linalg import allocate, require_memory
 
 
 def solve_dense(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
@@ -21,7 +21,7 @@ def solve_dense(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
     )
     X, Y, Z = rows.sample(rows.total)
     centers = X if Z is None else Z
-    system = X.new_empty(len(X), len(X))
+    system = allocate(X, len(X), len(X))
     for span in spans(len(X), 256):
         system[span] = kernel.gram(X[span], centers)
     system.diagonal().add_(1 / gamma)

@@ -1,18 +1,21 @@
 """LS-SVM and IV in primal form (IV paper, eq. 11 and 21), summed over blocks of rows."""
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 import torch
 from torch import Tensor
 
-from torchsysid.data.record import BLOCK
+from torchsysid.data.record import BLOCK, spans
 from torchsysid.data.rows import PREVIEW, Block, Rows
 from torchsysid.errors import SolverError
 from torchsysid.kernels import Linear, Sum
 from torchsysid.solvers.basis import TermBasis, choose_bases, cut
 from torchsysid.solvers.solution import Solution
 from torchsysid.support import ranks
-from torchsysid.support.linalg import gram, require_memory
+from torchsysid.support.linalg import allocate, gram, product, require_memory, sharing
+from torchsysid.support.threads import spread
 
 ACCURACY = 1e-9  # aimed-at distance from the dense solution, relative to the output
 SLACK = 100  # how far above the tolerance a row may be left unexplained
@@ -66,6 +69,9 @@ def accumulate(
         points = torch.cat([points, _extremes(rows)])
     tolerance = ACCURACY / (gamma * rows.total**0.5)
     bases, capped = choose_bases(kernel, points, tolerance, max_rank)
+    if not capped:
+        wider = [basis.across(basis.term.select(points)) for basis in bases]
+        bases = bases if cut(wider, max_rank)[1] else wider
     for passes_left in reversed(range(6)):
         if capped and exact_only:
             return None
@@ -89,7 +95,8 @@ def _points(block: Block) -> Tensor:
 
 def _extremes(rows: Rows) -> Tensor:
     """Two rows that hold each column's least and greatest value."""
-    columns = (_points(block).T for block in rows.blocks(BLOCK) if len(block.X))
+    parts = (part for X, _, Z in rows.blocks(BLOCK // 8) for part in (X, Z) if part is not None)
+    columns = (part.T for part in chain([rows.preview.X], parts) if len(part))
     found = ranks.joined(torch.cat([torch.stack([c.amin(1), c.amax(1)]) for c in columns]))
     return torch.stack([found.amin(0), found.amax(0)])
 
@@ -98,66 +105,62 @@ def _sum_over(
     rows: Rows, bases: list[TermBasis], check: bool
 ) -> tuple[Tensor, Tensor, list[Tensor]]:
     """The moments and, if `check`, the points that each term's basis covers worst."""
-    rank = sum(len(basis.centers) for basis in bases)
+    like, rank = rows.preview.Y, sum(len(basis.centers) for basis in bases)
     raw = not check and all(b.pivots.min() > WELL_CONDITIONED * b.term.weight for b in bases)
-    missed = [_Worst(basis) for basis in bases]
-
-    def expand(index: int, x: Tensor) -> Tensor:
-        basis = bases[index]
-        if isinstance(basis.term, Linear):
-            return x.T if raw else x.T * basis.term.weight**0.5
-        result = basis.atoms(x) if raw else basis.features(x)
-        if check:
-            missed[index].note(x, result)
-        return result
-
-    like = rows.preview.Y
     sums = like.new_zeros(rank + 1, rank + 1 + like.shape[1])
-    size = 1 << 16 if like.is_cuda else max(2048, (1 << 19) // (rank + 1))
-    for X, Y, Z in rows.blocks(size):
-        if not len(X):
-            continue
-        columns = [basis.term.select(X) for basis in bases]
-        phi = [expand(i, x) for i, x in enumerate(columns)]
-        ones = X.new_ones(1, len(X))
-        if Z is None and len(phi) == 1:  # spares a copy of the wide matrix
-            rest = torch.cat([ones, Y.T])
-            sums[:rank, :rank] += gram(phi[0].T)
-            sums[:rank, rank:] += (rest @ phi[0].T).T
-            sums[rank, rank:] += rest.sum(1)
-            sums[rank, :rank] = sums[:rank, rank]
-        elif Z is None:
-            sums += gram(torch.cat([*phi, ones, Y.T]).T)[: rank + 1]
-        else:
-            others = [basis.term.select(Z) for basis in bases]
-            zeta = [
-                p if z.equal(x) else expand(i, z)
-                for i, (p, x, z) in enumerate(zip(phi, columns, others, strict=True))
-            ]
-            sums.addmm_(torch.cat([*zeta, ones]), torch.cat([*phi, ones, Y.T]).T)
+    missed = [basis.centers.new_empty(0, basis.centers.shape[1] + 1) for basis in bases]
+    size = 1 << 16 if like.is_cuda else max(4096, (1 << 18) // (rank + 1))
+    blocks = (block for block in rows.blocks(size) if len(block.X))
+    with sharing(like, len(rows) * (rank + 100) * rank, 3 * rank * (size + rank)):
+        for part, found in spread(partial(_sum_block, bases, raw, check), blocks, ahead=2):
+            sums += part
+            for index, table in found:
+                missed[index] = _worst(torch.cat([missed[index], table]), bases[index])
     moments, targets = ranks.total(sums).split([rank + 1, like.shape[1]], 1)
     if raw:
         whitening = torch.block_diag(*(basis.whitening for basis in bases), like.new_ones(1, 1))
         moments, targets = whitening.T @ moments @ whitening, whitening.T @ targets
-    return moments, targets, [worst.points() for worst in missed]
+    tables = zip(map(ranks.joined, missed), bases, strict=True)
+    return moments, targets, [_worst(table, basis)[:, 1:] for table, basis in tables]
 
 
-class _Worst:
-    """The points that a basis explains least, among those it fails to cover."""
+def _sum_block(
+    bases: list[TermBasis], raw: bool, check: bool, block: Block
+) -> tuple[Tensor, list[tuple[int, Tensor]]]:
+    """One block's `[Z 1]ᵀ [Φ 1 Y]`, and by term the rows `[gap, x]` that are not covered."""
+    X, Y, Z = block
+    missed = []
 
-    def __init__(self, basis: TermBasis) -> None:
-        self.basis = basis
-        self.table = basis.centers.new_empty(0, basis.centers.shape[1] + 1)
+    def expand(index: int, x: Tensor) -> Tensor:
+        basis = bases[index]
+        if raw:
+            return x.T if isinstance(basis.term, Linear) else basis.atoms(x)
+        result = basis.features(x)
+        if check and not basis.complete:
+            gap = basis.unexplained(x, result)
+            if (far := gap > SLACK * basis.tolerance).any():
+                missed.append((index, torch.cat([gap[far, None], x[far]], 1)))
+        return result
 
-    def note(self, x: Tensor, features: Tensor) -> None:
-        gap = self.basis.unexplained(x, features)
-        if gap.max() > SLACK * self.basis.tolerance:
-            found = torch.cat([gap[:, None], x], 1)[gap > SLACK * self.basis.tolerance]
-            self.table = self._top(torch.cat([self.table, found]))
+    def stack(X: Tensor, Y: Tensor) -> list[Tensor]:
+        ones = X.new_ones(1, len(X))
+        return [*(expand(i, b.term.select(X)) for i, b in enumerate(bases)), ones, Y.T]
 
-    def _top(self, table: Tensor) -> Tensor:
-        return table[table[:, 0].topk(min(len(table), 256 + len(self.basis.centers))).indices]
+    if Z is not None:
+        phi, own = stack(X, Y), [basis.term.select(Z) for basis in bases]
+        same = [z.equal(basis.term.select(X)) for z, basis in zip(own, bases, strict=True)]
+        zeta = [phi[i] if same[i] else expand(i, z) for i, z in enumerate(own)]
+        return product(torch.cat([*zeta, phi[-2]]), torch.cat(phi).T), missed
+    width = sum(len(basis.centers) for basis in bases) + 1 + Y.shape[1]
+    if not raw or X.is_cuda:
+        both = torch.cat(stack(X, Y), out=allocate(X, width, len(X))).T
+    else:  # a few rows at a time, so that the kernel is evaluated in the cache
+        both = allocate(X, len(X), width)
+        for span in spans(len(X), 256 + (1 << 17) // width):
+            torch.cat([part.T for part in stack(X[span], Y[span])], 1, out=both[span])
+    return gram(both)[: -Y.shape[1]], missed
 
-    def points(self) -> Tensor:
-        table = ranks.joined(self.table)
-        return (self._top(table) if len(table) else table)[:, 1:]
+
+def _worst(table: Tensor, basis: TermBasis) -> Tensor:
+    """The rows with the largest gaps, as many as a new factorisation can use."""
+    return table[table[:, 0].topk(min(len(table), 256 + len(basis.centers))).indices]

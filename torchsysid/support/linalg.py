@@ -1,25 +1,56 @@
-"""Dense linear algebra that torch lacks."""
+"""Fast dense products, and the cores and memory that they may use."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchsysid.errors import TooLargeError
+from torchsysid.support.threads import on_loan, workers
+
+
+def allocate(like: Tensor, *shape: int) -> Tensor:
+    """`like.new_empty(shape)`. NumPy asks for huge pages, which are far cheaper to touch first."""
+    if like.is_cpu and like.dtype == torch.float64:
+        return torch.from_numpy(np.empty(shape))
+    return like.new_empty(shape)
+
+
+def product(A: Tensor, B: Tensor) -> Tensor:
+    """`A @ B`, without gradients.
+
+    NumPy's BLAS is up to twice as fast as torch's, and it halves the work of `A.T @ A`. It is
+    used wherever its threads cannot fight torch's.
+    """
+    if A.is_cpu and on_loan():
+        with np.errstate(all="ignore"):
+            return torch.from_numpy(A.numpy(force=True) @ B.numpy(force=True))
+    return A @ B
 
 
 def gram(A: Tensor) -> Tensor:
     """`A.T @ A`. For a wide matrix only one triangle is computed, in panels."""
     width = A.shape[1]
-    if width < 256:
-        return A.T @ A
+    if width < 256 or (A.is_cpu and on_loan()):
+        return product(A.T, A)
     result = A.new_empty(width, width)
     for start, stop in pairwise([*range(0, width, max(128, width // 64 * 8)), width]):
         panel = A[:, start:stop].T @ A[:, start:]
         result[start:stop, start:] = panel
         result[start:, start:stop] = panel.T
     return result
+
+
+def lower_product(L: Tensor, B: Tensor) -> Tensor:
+    """`L @ B` for a lower triangular `L`, skipping most of its zeros."""
+    if len(L) < 256:
+        return product(L, B)
+    edges = pairwise([*range(0, len(L), 128), len(L)])
+    return torch.cat([product(L[start:stop, :stop], B[:stop]) for start, stop in edges])
 
 
 def memory(device: torch.device) -> int:
@@ -29,6 +60,13 @@ def memory(device: torch.device) -> int:
     if hasattr(os, "sysconf"):
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
     return 4 << 30
+
+
+def sharing(like: Tensor, work: float, numbers: float = 0) -> AbstractContextManager[Any]:
+    """`workers` for a job on the CPU, if it has enough `work` and each can hold `numbers`."""
+    if like.is_cpu and work > 1e8 and 16 * numbers * torch.get_num_threads() < memory(like.device):
+        return workers()
+    return nullcontext()
 
 
 def require_memory(numbers: float, device: torch.device, what: str, remedy: str) -> None:

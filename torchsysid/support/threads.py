@@ -1,10 +1,11 @@
 """Running compiled work on several cores."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from threading import local
 from typing import TypeVar
 
@@ -53,9 +54,25 @@ def workers() -> Iterator[ThreadPoolExecutor | None]:
             torch.set_num_threads(count)
 
 
-def spread(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-    """`map` in order, on the workers that are on loan, with a bounded number of items in flight."""
-    pool = getattr(_thread, "pool", None)
-    remaining = iter(items)
-    while batch := list(islice(remaining, 8 * _thread.count if pool else 1)):
-        yield from pool.map(function, batch) if pool and len(batch) > 1 else map(function, batch)
+def on_loan() -> bool:
+    """Whether this thread is inside `workers`, where every library runs on one thread."""
+    return getattr(_thread, "is_worker", False) or getattr(_thread, "pool", None) is not None
+
+
+def spread(function: Callable[[A], B], items: Iterable[A], ahead: int = 8) -> Iterator[B]:
+    """`map` in order, on the workers that are on loan, with `ahead` items in flight for each."""
+    pool, remaining = getattr(_thread, "pool", None), iter(items)
+    first = list(islice(remaining, ahead * _thread.count if pool else 0))
+    if pool is None or len(first) < 2:
+        yield from map(function, chain(first, remaining))
+        return
+    running = deque(pool.submit(function, item) for item in first)
+    del first
+    try:
+        while running:
+            result = running.popleft().result()
+            running.extend(pool.submit(function, item) for item in islice(remaining, 1))
+            yield result
+    finally:
+        for future in running:
+            future.cancel()

@@ -1,0 +1,62 @@
+"""A Gram matrix that is stored as one triangle, for repeated products."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsysid.data.record import spans
+from torchsysid.kernels import Sum
+from torchsysid.support.jit import jit
+from torchsysid.support.linalg import allocate, product
+from torchsysid.support.threads import spread
+
+SHARES = 8  # the pieces that a product is cut into, for the workers
+
+
+class SymmetricGram:
+    """`K(X, X)`, as panels of rows that each start at the diagonal."""
+
+    def __init__(self, kernel: Sum, X: Tensor) -> None:
+        cuts = list(spans(len(X), 1024 if X.is_cuda else 128))
+        sizes = [(span.stop - span.start) * (len(X) - span.start) for span in cuts]
+
+        def fill(task: tuple[slice, Tensor]) -> tuple[slice, Tensor]:
+            span, rest = task[0], X[task[0].start :]
+            panel = task[1].view(-1, len(rest))
+            for part in spans(len(rest), len(rest) if X.is_cuda else 2048):
+                panel[:, part] = kernel.gram(X[span], rest[part])
+            return span, panel
+
+        stores = allocate(X, sum(sizes)).split(sizes)
+        self.panels = list(spread(fill, zip(cuts, stores, strict=True)))
+
+    def times(self, V: Tensor) -> Tensor:
+        """`V @ K`."""
+        return sum(spread(partial(self._share, V), range(SHARES)), torch.zeros_like(V))
+
+    def _share(self, V: Tensor, first: int) -> Tensor:
+        result = torch.zeros_like(V)
+        if V.is_cpu and len(V) <= 4:
+            for span, panel in self.panels[first::SHARES]:
+                _add_both_ways(panel.numpy(), span.start, V.numpy(), result.numpy())
+            return result
+        for span, panel in self.panels[first::SHARES]:
+            result[:, span] += product(V[:, span.start :], panel.T)
+            result[:, span.stop :] += product(V[:, span], panel[:, len(panel) :])
+        return result
+
+
+@jit
+def _add_both_ways(panel: np.ndarray, start: int, V: np.ndarray, result: np.ndarray) -> None:
+    """Use each entry for both triangles at once: for few vectors, reading it is the whole cost."""
+    for i in range(len(panel)):
+        for r in range(len(V)):
+            row, v, out = panel[i, i + 1 :], V[r, start + i + 1 :], result[r, start + i + 1 :]
+            own = V[r, start + i]
+            total = panel[i, i] * own
+            for j in range(len(row)):
+                total += row[j] * v[j]
+                out[j] += row[j] * own
+            result[r, start + i] += total
