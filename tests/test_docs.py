@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+import torchsysid as tsi
+from torchsysid.cli import main
+from torchsysid.cli.parser import parse
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -15,9 +19,10 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def commands(block):
-    """The arguments of each `torchsysid` command."""
+    """The arguments of each `torchsysid` command, and its exit status."""
     lines = block.replace("\\\n", " ").splitlines()
-    return [shlex.split(ln, comments=True)[1:] for ln in lines if ln.startswith("torchsysid ")]
+    for line in (line for line in lines if line.startswith("torchsysid ")):
+        yield shlex.split(line, comments=True)[1:], int(line.endswith("# fails"))
 
 
 def prose(page):
@@ -26,9 +31,6 @@ def prose(page):
 
 @each_page
 def test_examples_run(page, tmp_path, monkeypatch):
-    from torchsysid.cli import main
-    from torchsysid.cli.parser import parse
-
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
@@ -36,9 +38,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
         if language == "python":
             above = "\n" * text.count("\n", 0, block.start(2))  # tracebacks show the page's lines
             exec(compile(above + code, page, "exec"), namespace)
-        for arguments in commands(code) if language == "sh" else []:
+        for arguments, status in commands(code) if language == "sh" else []:
             if page.name in SELF_CONTAINED:
-                assert main(arguments) == 0, arguments
+                assert main(arguments) == status, arguments
             else:
                 parse(arguments)
 
@@ -57,3 +59,9 @@ def test_relative_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
+
+
+def test_the_api_page_has_every_public_name():
+    text = prose(ROOT / "docs" / "api.md")
+    assert [name for name in tsi.__all__ if not re.search(rf"`{name}\b", text)] == []
+    assert all(getattr(tsi, name) for name in dir(tsi))

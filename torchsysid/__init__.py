@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from torchsysid.dynamics.iv4 import IV4LSSVM as IV4LSSVM
     from torchsysid.dynamics.narx import NARX as NARX
     from torchsysid.dynamics.refine import refine as refine
+    from torchsysid.dynamics.regression import Recordings as Recordings
+    from torchsysid.dynamics.regression import Regression as Regression
     from torchsysid.dynamics.statespace import StateSpace as StateSpace
     from torchsysid.dynamics.windows import FreeRun as FreeRun
     from torchsysid.dynamics.windows import Windows as Windows
@@ -57,6 +59,8 @@ _HOMES = {
     "refine": "dynamics.refine",
     "FreeRun": "dynamics.windows",
     "Windows": "dynamics.windows",
+    "Regression": "dynamics.regression",
+    "Recordings": "dynamics.regression",
     "identify": "selection.search",
     "validate": "validation.report",
     "save": "storage",

@@ -7,8 +7,42 @@ import torch
 
 import torchsysid as tsi
 from torchsysid.errors import SolverError
+from torchsysid.kernels import Additive, Hammerstein, Polynomial
 from torchsysid.validation import bands
 from torchsysid.validation.summary import summary_of
+
+LAGS = tsi.Lags(y=2, u=[0])
+KINDS = {
+    "rbfn": lambda data: tsi.NARX(tsi.RBFN(n_centers=4, epochs=3), LAGS).fit(data),
+    "bare rbfn": lambda data: tsi.NARX(
+        tsi.RBFN(n_centers=4, skip=False, projection=False, epochs=3), LAGS, scale=False
+    ).fit(data),
+    "arx": lambda data: tsi.NARX(tsi.RBFN(n_centers=0), LAGS).fit(data),
+    "lssvm": lambda data: tsi.NARX(tsi.LSSVM(), LAGS).fit(data),
+    "polynomial": lambda data: tsi.NARX(tsi.LSSVM(Polynomial(2), 1), LAGS).fit(data),
+    "hammerstein": lambda data: tsi.NARX(tsi.LSSVM(Hammerstein()), LAGS).fit(data),
+    "svr": lambda data: tsi.NARX(tsi.SVR(), LAGS).fit(data),
+    "iv4": lambda data: tsi.IV4LSSVM(Additive(0.7), LAGS, 1e3, 1e3).fit(data),
+    "refined": lambda data: tsi.refine(KINDS["iv4"](data), data, epochs=2),
+    "state space": lambda data: tsi.StateSpace(2, 3, projection=1, epochs=2).fit(data),
+    "dead time": lambda data: tsi.StateSpace(2, 0, delay=2, epochs=2).fit(data),
+    "identified": lambda data: tsi.identify(data, effort=0.05),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_model_gets_all_of_it(make, kind):
+    summary = summary_of(KINDS[kind](make.output_error(300, 0)))
+    assert summary.problems == {}
+    assert None not in (summary.region, summary.baseline, summary.stand_in)
+    assert summary.calibration.root.size and np.isfinite(summary.calibration.root).all()
+
+
+def test_a_bug_in_it_is_shown_and_does_not_cost_the_model(make, tmp_path, monkeypatch):
+    monkeypatch.setattr("torchsysid.validation.summary.calibrate", lambda *_: {}["key"])
+    with pytest.warns(UserWarning, match="Unexpected KeyError"):
+        tsi.save(make.arx(make.first_order(200, 0)), tmp_path / "model.pt")
+    assert list(summary_of(tsi.load(tmp_path / "model.pt")).problems) == ["calibration"]
 
 
 def test_survives_saving(make, additive, tmp_path):

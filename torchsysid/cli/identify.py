@@ -1,12 +1,11 @@
 """`torchsysid identify`: from files to a folder with a model and its report."""
 
-import warnings
 from argparse import Namespace
 from pathlib import Path
 
 import torchsysid as tsi
 from torchsysid.cli.config import with_config, write_config
-from torchsysid.cli.messages import note
+from torchsysid.cli.messages import complain, note
 from torchsysid.cli.parser import READING, SEARCH, TESTING, given
 from torchsysid.cli.results import REPORTS, new_folder, reserved
 from torchsysid.cli.sources import MODEL, fingerprint, named, paired, require_device, warn_if_seen
@@ -41,7 +40,7 @@ def identify_files(arguments: Namespace) -> Report:
         train, test, share = _divide(records, seen, arguments)
         pins = search | ({"lags": tsi.Lags(**search["lags"])} if "lags" in search else {})
         if not train[0].n_u:
-            warnings.warn("There are no --inputs, so the model is a time series.", stacklevel=1)
+            complain("warning", "There are no --inputs, so the model is a time series.")
         note(f"Identifying on {_count(train)}, and keeping {_count(test)} for the test")
         model = tsi.identify(train, log_dir=folder / LOGS, device=arguments.device, **pins)
 
@@ -99,7 +98,7 @@ def _divide(
     if not train or not split(test, SHORTEST_TEST - 1):
         raise DataError(
             f"There are {_count(train)} to train on, and {_count(test)} to test on, of which "
-            f"{SHORTEST_TEST} in a row must be measured. Change --test-share, or name a --test file."
+            f"{SHORTEST_TEST} in a row must be measured. Change --test-share, or give --test."
         )
     return train, test, share
 

@@ -1,12 +1,11 @@
 """`torchsysid simulate`: a saved model's free run on a file's inputs."""
 
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 
 import torch
 
-from torchsysid.cli.messages import note
+from torchsysid.cli.messages import complain, note
 from torchsysid.cli.results import reserved, write_csv
 from torchsysid.cli.sources import open_model, read_for
 from torchsysid.data.record import IOData
@@ -50,10 +49,10 @@ def run(arguments: Namespace) -> None:
                     y0 = data.y[start : start + n] if n else None
                     y[start + n : stop] = outputs(data.u[start:stop], y0)
                 except SolverError as error:
-                    if n or level:
+                    if n or "y0=" not in str(error):
                         raise
                     hint = "Give the file the first measured outputs, to start from."
-                    raise SolverError(f"{str(error).split('. ')[0]}. {hint}") from None
+                    raise SolverError(f"{str(error).partition(' Pass ')[0]} {hint}") from None
         dt = model.dt or data.dt
         time = [("time", (samples.double() * dt).round(decimals=12))] if dt else []
         write_csv(out, [("sample", samples), *time, *zip(names, y.T, strict=True)])
@@ -72,9 +71,7 @@ def _runs(model: DynamicModel, data: IOData, warmup: int | None) -> Iterator[tup
     if not starts:
         raise DataError(f"No sample with all inputs is left after a warmup of {warmup}.")
     if len(starts) > 1:
-        warnings.warn(
-            f"Inputs are missing, so there are {len(starts)} separate runs.", stacklevel=1
-        )
+        complain("warning", f"Inputs are missing, so there are {len(starts)} separate runs.")
     if any(starts):
         note(f"Started from up to {max(starts)} measured samples, whose rows are left empty")
     if model.warmup and not all(starts):

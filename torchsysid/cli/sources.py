@@ -3,7 +3,6 @@
 import hashlib
 import re
 import shlex
-import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,8 +10,10 @@ from typing import Any
 
 import torch
 
-from torchsysid.cli.messages import note
+from torchsysid.cli.messages import complain, note
 from torchsysid.cli.parser import READING, flag, given
+from torchsysid.data.reading import AbsentColumn, read
+from torchsysid.data.reading.cells import name_key
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError, ModelFileError, SettingError
@@ -48,8 +49,6 @@ def read_for(
 
     Unless `need_outputs`, outputs that the file lacks are NaN.
     """
-    from torchsysid.data.reading import AbsentColumn, read
-
     inputs, outputs = paired(
         (arguments.inputs, arguments.outputs), (model.input_names, model.output_names), need_outputs
     )
@@ -67,9 +66,7 @@ def read_for(
             if side == "outputs" and outputs and not need_outputs and not arguments.outputs:
                 outputs = []
             elif side == "time" and "time" in inherited:
-                warnings.warn(
-                    f"{path} has no time column; it is taken as evenly sampled.", stacklevel=1
-                )
+                complain("warning", f"{path} has no time column; it is taken as evenly sampled.")
                 inherited = {k: v for k, v in inherited.items() if k not in _ABOUT_TIME}
             elif side or not inherited or not path.is_file():
                 raise
@@ -99,7 +96,7 @@ def paired(
     flags = [flag(prefix + side) for side in ("inputs", "outputs")]
     sides = [list(u if c is None else c) for c, u in zip(chosen, usual, strict=True)]
     for one, other in ((0, 1), (1, 0)):
-        if {*sides[one]} != {*usual[one]} and chosen[other] is None and usual[other]:
+        if _keys(sides[one]) != _keys(usual[one]) and chosen[other] is None and usual[other]:
             if other == 0 or need_outputs:
                 raise SettingError(f"{flags[one]} names other columns, so give {flags[other]} too.")
             sides[other] = []
@@ -118,13 +115,23 @@ def named(
         if len(have) != len(want):
             raise DataError(f"{path}: expected the {kind} {list(want)}, got {list(have)}.")
         titled = not any(re.fullmatch(r"column\d+", name) for name in have)
-        sides.append(have if titled and {*have} == {*want} else want)
-        if pairs := [f"{a} as {b}" for a, b in zip(have, sides[-1], strict=True) if a != b]:
-            note(f"Took {', '.join(pairs)} from {path}")
+        if titled and {*have} == {*want}:
+            sides.append(list(have))
+        elif titled and _keys(have) == _keys(want) and len({*_keys(want)}) == len(want):
+            spelling = {name_key(name): name for name in want}
+            sides.append([spelling[name_key(name)] for name in have])
+        else:
+            sides.append(list(want))
+            if pairs := [f"{a} as {b}" for a, b in zip(have, want, strict=True) if a != b]:
+                note(f"Took {', '.join(pairs)} from {path}")
     try:
         return data.rename(*sides).matched(inputs, outputs, dt)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
+
+
+def _keys(names: Sequence[str]) -> list[str]:
+    return sorted(map(name_key, names))
 
 
 def fingerprint(data: IOData) -> str:
@@ -135,7 +142,7 @@ def fingerprint(data: IOData) -> str:
 def warn_if_seen(data: IOData, path: Path, seen: Sequence[str]) -> None:
     """Warn of a test on training data."""
     if fingerprint(data) in seen:
-        warnings.warn(f"{path} is training data too, so its scores flatter.", stacklevel=1)
+        complain("warning", f"{path} is training data too, so its scores flatter.")
 
 
 def as_flags(options: dict[str, Any]) -> str:

@@ -78,7 +78,9 @@ class Report:
     def table(self) -> list[list[str]]:
         """The scores as text, under a row of headings."""
         rows = [["Output", "Prediction", "RMSE", "Fit", "Linear RMSE", "Linear fit"]]
-        for s in sorted(self.scores, key=lambda score: self.outputs.index(score.output)):
+        spiky = {outlier.output for outlier in self.outliers}
+        shown = [s for s in self.scores if s.kind != SCREENED or s.output in spiky]
+        for s in sorted(shown, key=lambda score: self.outputs.index(score.output)):
             rows.append(
                 [s.output, s.kind, *_cells(s.rmse, s.bfr), *_cells(s.linear_rmse, s.linear_bfr)]
             )

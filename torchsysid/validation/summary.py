@@ -1,5 +1,6 @@
 """What a model remembers of its training data, so that nothing is ever fitted to a test record."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from torch import Tensor
 from torchsysid.data.lags import Lags
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX
+from torchsysid.errors import SysIdError
 from torchsysid.regressors.base import Regressor
 from torchsysid.regressors.rbfn import RBFN
 from torchsysid.support import ranks
@@ -55,6 +57,8 @@ def summarize(model: DynamicModel) -> None:
                 yield
         except Exception as error:  # a model must remain fit to save, whatever is wrong with it
             facts["problems"][name] = str(error)
+            if not isinstance(error, SysIdError):
+                warnings.warn(f"Unexpected {error!r} while summarising the {name}.", stacklevel=4)
 
     baseline = None
     with ranks.alone():
