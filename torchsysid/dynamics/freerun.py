@@ -49,6 +49,11 @@ def cut(
     return [pieces[i] for i in chosen if 0 <= i < len(pieces)]
 
 
+def _state_pull(beta: Tensor) -> float:
+    """How firmly initial states are kept typical. Free ones would stand in for slow dynamics."""
+    return float(beta.min().clamp(max=1)) / 2
+
+
 class FreeRunError(Objective):
     """The error of simulating each piece from its own initial state, which is estimated too.
 
@@ -85,11 +90,10 @@ class FreeRunError(Objective):
         self.directions = None if directions is None else as_array(directions)
         self.data = [(as_array(piece.u[n:]), as_array(piece.y[n:])) for piece in pieces]
         self.scale = as_array(model.std[: model.n_y])
-        self.state_scale = as_array(model.state_scaling().scale)
+        self.state_level, self.state_scale = map(as_array, model.state_scaling())
         with torch.no_grad():
-            self.states = (
-                as_array(model.starting_states(guides or pieces)) if pieces else np.zeros((0, 0))
-            )
+            guess = model.starting_states(guides or pieces) if pieces else model.shifts[None][:0]
+        self.states, self._live = as_array(guess), model.wiring().live
         # A pole that would grow 10 e-folds over a run costs about as much as all the errors.
         self._stiffness = sum(ranks.each(len(self))) * min(0.01 / ((radius or 2) - 1), 1e3) ** 2
         self._beyond = np.zeros(0)
@@ -125,16 +129,24 @@ class FreeRunError(Objective):
         return (spread if long else map)(function, range(len(self.data)))  # type: ignore[operator]
 
     def penalty(self, beta: Tensor) -> float:
-        return self._stiffness * float(beta.mean()) / 2 * float(self._beyond @ self._beyond)
+        unusual = float(ranks.total(beta.new_tensor(np.square(self._offsets()).sum())))
+        unstable = self._stiffness * float(beta.mean()) * float(self._beyond @ self._beyond)
+        return (_state_pull(beta) * unusual + unstable) / 2
+
+    def _offsets(self) -> np.ndarray:
+        """The live initial states, standardised."""
+        return ((self.states - self.state_level) / self.state_scale)[:, : self._live]
 
     def normal_equations(self, beta: Tensor) -> tuple[Tensor, float]:
         loop = self._loop()
         size = self.starts[-1] if self.directions is None else self.directions.shape[1]
         kept = np.r_[:size, size + loop.wiring.live]
         total, spare, responses = np.zeros((size + 1, size + 1)), 0.0, []
-        for matrix in self._each(partial(self._piece, loop, as_array(beta))):
+        matrices, pull = self._each(partial(self._piece, loop, as_array(beta))), _state_pull(beta)
+        for matrix, offset in zip(matrices, self._offsets(), strict=True):
             own, coupling = matrix[size:-1, size:-1], matrix[size:-1, kept]
-            damping = np.diag(1e-9 * own.diagonal() + 0.1 * float(beta.min().clamp(max=1)))
+            coupling[:, -1] -= pull * offset
+            damping = np.diag(1e-9 * own.diagonal() + pull)
             responses.append(response := np.linalg.solve(own + damping, coupling))
             total[:size, :size] += matrix[:size, :size]
             total[-1, :size] += matrix[-1, :size]
@@ -166,7 +178,7 @@ class FreeRunError(Objective):
         if step is None and self.radius is not None:
             self._beyond = excess(self._loop(), self.radius)[0]
         if step is not None and responses:
-            live = len(responses[0])
+            live = self._live
             self.states = self.states.copy()
             moves = np.array(responses) @ np.r_[-as_array(step), fraction]
             self.states[:, :live] += moves * self.state_scale[:live]

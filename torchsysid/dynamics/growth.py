@@ -11,9 +11,8 @@ from torch import Tensor
 from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
 from torchsysid.data.spikes import bridged, despike
-from torchsysid.dynamics.freerun import FreeRunError, cut
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.refine import free_run_plan
+from torchsysid.dynamics.freerun import cut
+from torchsysid.dynamics.refine import rehearse
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import DataError
 from torchsysid.regressors.flat import PARAMETERS
@@ -25,7 +24,6 @@ from torchsysid.solvers.subspace import subspace
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array
 from torchsysid.support.threads import spread, workers
-from torchsysid.training.descent import descend
 
 SAMPLES, HORIZON = 8192, 2048  # of the data on which starts are compared
 
@@ -56,22 +54,6 @@ def best_start(template: StateSpace, records: Sequence[IOData]) -> StateSpace:
 
             best = race(list(spread(start, range(len(sizes)))), train, (12, 25))
     return best.to(records[0].y.device)
-
-
-def rehearse(
-    model: DynamicModel,
-    records: Sequence[IOData],
-    epochs: int,
-    strength: float,
-    after_epoch: Callable[[], bool] = lambda: False,
-) -> FreeRunError:
-    """Train in place on data without spikes, with no Trainer; return the last objective."""
-    plan = free_run_plan(model, records, records, epochs, strength)
-    objective = descend(plan, after_epoch)
-    assert isinstance(objective, FreeRunError)
-    if isinstance(model, StateSpace):
-        model.calibrate(objective.pieces, objective.states)
-    return objective
 
 
 def race(field: Sequence[StateSpace], train: Trainer, rounds: Sequence[int]) -> StateSpace:
@@ -106,6 +88,7 @@ def linear_model(blank: StateSpace, records: Sequence[IOData], train: Trainer) -
         M = torch.from_numpy(subspace(usable, n_y, order, np.array(offsets), 1 - 0.1 / longest))
         field.append(model := copy.deepcopy(blank))
         _become_linear(model, M[:-1], M[-1], torch.ones_like(M[-1]))
+        _balance(model, _pieces(blank, records))
     best = race(field, train, (4, 15))
     _balance(best, _pieces(blank, records))
     return best

@@ -16,7 +16,7 @@ class Belief(NamedTuple):
 
     Attributes:
         examples: Typical states, of which the first is their mean.
-        precision: The inverse of the states' covariance.
+        precision: The inverse of the states' covariance, times the errors' `redundancy`.
         noise: The free-run error's standard deviation, per output.
     """
 

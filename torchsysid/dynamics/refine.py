@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,10 +16,12 @@ from torchsysid.dynamics.freerun import LONGEST, FreeRunError, cut
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX, count_missing
 from torchsysid.dynamics.stability import excess
+from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.regressors.expansion import Expansion
 from torchsysid.regressors.rbfn import RBFN
 from torchsysid.support import ranks
 from torchsysid.support.checks import require_count, require_positive
+from torchsysid.training.descent import descend
 from torchsysid.training.loss import logistic_loss
 from torchsysid.training.objective import Plan, Stage, flatten
 from torchsysid.training.prior import Prior
@@ -53,8 +55,6 @@ def refine(
         validation: Data to score in TensorBoard.
         log_dir: Where to write TensorBoard logs.
     """
-    from torchsysid.training.runner import train
-
     require_count("epochs", epochs)
     require_positive("prior", prior, or_zero=True)
     model.flat()
@@ -65,15 +65,12 @@ def refine(
         start, trained = (copy.deepcopy(model).double().requires_grad_() for _ in range(2))
     plan = free_run_plan(trained, records, guides, epochs, prior)
     held = validation and FreeRunError(trained, cut(model.match(validation), model.lead_in))
-    units = Scaling(torch.zeros_like(model.std), model.std).pick(slice(model.n_y))
-    options: dict[str, Any] = {"validation": held, "log_dir": log_dir, "units": units}
-    info = train(trained, plan, plan.epochs, names=model.output_names, optimizer="lm", **options)
+    info = _train(trained, plan, validation=held, log_dir=log_dir)
 
     beta = trained.mean.new_tensor(info["beta"])
-    after = _settled(plan.objective(len(plan.stages) - 1), beta)  # type: ignore[arg-type]
-    before = _settled(
-        FreeRunError(start, *(cut(r, model.lead_in) for r in (records, guides))), beta
-    )
+    after = _settled(plan.objective(), beta)  # type: ignore[arg-type]
+    pieces, clean = cut(records, model.lead_in), cut(guides, model.lead_in)
+    before = _settled(FreeRunError(start, pieces, clean), beta)
     better = _loss(after, beta) <= _loss(before, beta)
     result, errors = (trained, after) if better else (start, before)
     if isinstance(result, NARX) and isinstance(result.regressor, Expansion):
@@ -86,6 +83,38 @@ def refine(
         spikes=sum(ranks.each(sum(count for _, count in screened))),
         downweighted=int(ranks.total((errors.square() > beta).any(1).sum())),
     ).to(model.mean.dtype)
+
+
+def rehearse(
+    model: DynamicModel,
+    records: Sequence[IOData],
+    epochs: int,
+    strength: float,
+    stop: Callable[[], bool] = lambda: False,
+    log_dir: str | os.PathLike[str] | None = None,
+) -> FreeRunError:
+    """Train in place on data without spikes, and return the last objective.
+
+    A Trainer is only involved if there are logs to write.
+    """
+    plan = free_run_plan(model, records, records, epochs, strength)
+    plan.stop = stop
+    if log_dir is None:
+        descend(plan)
+    else:
+        _train(model, plan, log_dir=log_dir)
+    objective = plan.objective()
+    assert isinstance(objective, FreeRunError)
+    if isinstance(model, StateSpace):
+        model.calibrate(objective.pieces, objective.states)
+    return objective
+
+
+def _train(model: DynamicModel, plan: Plan, **options: Any) -> dict[str, Any]:
+    from torchsysid.training.runner import train
+
+    options["units"] = Scaling(torch.zeros_like(model.std), model.std).pick(slice(model.n_y))
+    return train(model, plan, plan.epochs, names=model.output_names, optimizer="lm", **options)
 
 
 @torch.no_grad()
@@ -113,11 +142,12 @@ def free_run_plan(
     guarded = guarded and excess(model.loop(), radius + 1e-3)[0].size == 0
 
     def objective(length: int, count: int | None) -> FreeRunError:
-        pieces = (cut(data, model.lead_in, length, count) for data in (records, guides))
-        return FreeRunError(model, *pieces, prior.directions, radius if guarded else None)  # type: ignore[arg-type]
+        pieces, clean = (cut(data, model.lead_in, length, count) for data in (records, guides))
+        return FreeRunError(model, pieces, clean, prior.directions, radius if guarded else None)
 
     # A run that strays has useless gradients: shorten it until it does not, then grow it back.
-    stages, length = [], min(LONGEST, longest)
+    stages: list[Stage] = []
+    length = min(LONGEST, longest)
     first = objective(LONGEST, None)
     while length > 8 and _strays(first):
         stages.insert(0, Stage(partial(objective, length, min(PIECES * length, LONGEST)), 6))
@@ -134,6 +164,10 @@ def free_run_plan(
 def prior_of(model: DynamicModel, records: Sequence[IOData], strength: float) -> Prior:
     """The belief that a model is trained under; a kernel model is condensed to suit it."""
     regressor = model.regressor
+    if isinstance(model, StateSpace):  # left to itself, a state fades at its typical speed
+        hold = torch.zeros_like(model.regressor.linear)
+        hold.diagonal()[: model.order] = 1 / model.regressor.y_scale[: model.order] - 1
+        return model.regressor.belief(strength, hold)
     if isinstance(regressor, RBFN):
         return regressor.belief(strength)
     assert isinstance(model, NARX) and isinstance(regressor, Expansion)

@@ -21,6 +21,7 @@ from torchsysid.errors import DataError, SettingError
 from torchsysid.regressors.rbfn import RBFN
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array, require_count, require_positive
+from torchsysid.training.descent import redundancy
 
 MAX_ORDER = 64
 EXAMPLES = 16
@@ -156,7 +157,7 @@ class StateSpace(DynamicModel):
 
     def starting_states(self, pieces: Sequence[IOData]) -> Tensor:
         loop, belief, n = self.core(), self._belief(), self.lead_in
-        heads = [(piece.u[: n + WINDOW], piece.y[: n + WINDOW]) for piece in pieces]
+        heads = [(piece.u[: n + 4 * WINDOW], piece.y[: n + 4 * WINDOW]) for piece in pieces]
         states = [fit_state(loop, belief, *self.aligned(*head))[None] for head in heads]
         return torch.cat(
             [self._with_history(x, u, [n]) for x, (u, _) in zip(states, heads, strict=True)]
@@ -213,7 +214,9 @@ class StateSpace(DynamicModel):
         covariance = np.atleast_2d(np.cov(path.T, bias=True)) + 1e-8 * np.eye(self.order)
         typical = np.linspace(0, len(path) - 1, EXAMPLES).astype(int)
         self.put("examples", self.mean.new_tensor(np.vstack([path.mean(0), path[typical]])))
-        self.put("precision", self.mean.new_tensor(np.linalg.inv(covariance)))
+        # Errors that repeat each other say less about the state than their number suggests.
+        repeats = redundancy(torch.from_numpy(errors / noise))
+        self.put("precision", self.mean.new_tensor(repeats * np.linalg.inv(covariance)))
         self.put("noise", self.mean.new_tensor(noise))
         if observer:
             some, n = slice(None, None, 1 + len(path) // 64), self.order

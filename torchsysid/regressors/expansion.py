@@ -54,7 +54,9 @@ class Expansion(Regressor):
         flat, term = self._alone(index), self.fitted_kernel.terms[index]
         if not isinstance(term, Linear):
             raise SettingError(f"Term {index} is {term}; only a Linear term has coefficients.")
-        return (flat.linear / self.x_scale[:, None] * self.y_scale)[list(term.columns)].detach()
+        return (flat.linear / self.x_scale[:, None] * self.y_scale)[
+            list(term.columns or ())
+        ].detach()
 
     def _alone(self, index: int) -> Flat:
         flat, terms = self.flat(), self.fitted_kernel.terms
@@ -125,7 +127,8 @@ class Expansion(Regressor):
         """
         flat, kernel = self.flat(), self.fitted_kernel
         V = flat.inputs.apply(X)
-        bases, _ = choose_bases(kernel, V, 1e-12, max_rank)
+        held = len(flat.weights) + int((self._linear_weights() > 0).sum())
+        bases, _ = choose_bases(kernel, V, 1e-12, min(held, max_rank))
         phi = features(bases, V)
         phi = torch.cat([phi, torch.ones_like(phi[:, :1])], 1)
         penalty = 1e-7 * torch.eye(phi.shape[1]).to(phi)

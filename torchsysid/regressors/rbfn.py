@@ -29,8 +29,8 @@ from torchsysid.training.prior import Prior
 
 MAX_ROWS = 1_000_000  # training draws this many rows from a larger set
 MAX_PROJECTION = 8
-# The prior mean and precision of each kind of parameter.
-_BELIEF = {"weights": (0, 0.1), "centers": (0, 0.05), "widths": (1, 1.0), "projection": (0, 0.4)}
+_PRECISION = {"weights": 0.05, "centers": 0.5, "widths": 10.0, "projection": 15.0, "linear": 5.0}
+_AFFINE = ("bias", "linear")
 _BARE = ("bias", "weights", "centers", "widths")
 
 
@@ -154,7 +154,7 @@ class RBFN(Regressor):
                 self,
                 plan if second_order else batches(rows, self.seed),
                 plan.epochs if second_order else self.epochs or 1000,
-                validation=validation and self.objective(*_draw(validation, MAX_ROWS, 0)),
+                validation=self.objective(*_draw(validation, MAX_ROWS, 0)) if validation else None,
                 optimizer=self.optimizer,
                 lr=self.lr,
                 robust=self.robust,
@@ -228,20 +228,20 @@ class RBFN(Regressor):
         linear = slopes if self.skip else V.new_zeros(V.shape[1], Y.shape[1])
         return replace(flat, inputs=inputs, outputs=outputs, linear=linear, projection=projection)
 
-    def belief(self, strength: float) -> Prior:
+    def belief(self, strength: float, linear: Tensor | None = None) -> Prior:
         """A prior of small weights and, behind a projection, of smooth atoms near the origin.
 
-        How small each output's weights should be is learnt.
+        The linear term is free, unless a value for it to stay near is given.
         """
         free, parts = self.free(), []
+        means = {"weights": 0.0, "linear": linear}
+        means |= {"centers": 0.0, "widths": 1.0, "projection": 0.0} if "projection" in free else {}
         for name, value in free.items():
-            mean, precision = _BELIEF.get(name, (None, 1e-6))
-            placed = mean is not None and (name == "weights" or "projection" in free)
-            group = torch.arange(len(self.bias)).to(value) + 1 if name == "weights" else 0
-            zero = torch.zeros_like(value)
-            parts.append((zero + mean if placed else value, zero + precision, zero + group))
-        means, precisions, groups = (flatten(part) for part in zip(*parts, strict=True))
-        return Prior(means, precisions, groups.long(), strength)
+            mean, zero = means.get(name), torch.zeros_like(value)
+            precision = _PRECISION[name] if mean is not None else 1e-6 if name in _AFFINE else 0.1
+            parts.append((value if mean is None else zero + mean, zero + precision))
+        centre, precisions = (flatten(part) for part in zip(*parts, strict=True))
+        return Prior(centre, precisions, torch.zeros_like(centre).long(), strength)
 
     def objective(self, X: Any, Y: Any) -> Objective:
         """The standardised error on rows, for second-order training."""

@@ -1,34 +1,81 @@
-"""One model from the folds' models, which agree on the data and differ away from it."""
+"""Short records leave many models that agree on the data and differ away from it.
+
+Their average is better than most of them. It is evaluated on rearranged training inputs, and
+serves as further data for one model of ordinary size.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
+from torchsysid.data.record import IOData
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import SysIdError
-from torchsysid.selection.holdout import Holdout
+from torchsysid.selection.holdout import Holdout, rms
+from torchsysid.selection.trial import Candidate
 
-SCENARIOS = 12
+SEATS = 8
+BEHIND = 0.5  # in log error, the most that a member may be behind the best
+LENGTH = 800  # of a scenario
+
+
+def committee(ranked: Sequence[Candidate]) -> list[Candidate]:
+    """As many of the best candidates as make their average better on the held-out data."""
+    near = [c for c in ranked[:SEATS] if c.rank < ranked[0].rank + BEHIND]
+    sums = np.cumsum([candidate.errors for candidate in near], 0)
+    errors = np.array([rms(total).mean() / (i + 1) for i, total in enumerate(sums)])
+    if errors.min() > 0.97 * errors[0]:
+        return near[:1]
+    # The first few owe some of their lead to luck, so a larger committee wins a near tie.
+    return near[: 1 + np.flatnonzero(errors <= 1.1 * errors.min())[-1]]
 
 
 @torch.no_grad()
-def most_typical(
-    models: Sequence[DynamicModel], holdout: Holdout, rng: np.random.Generator
-) -> DynamicModel:
-    """The model that stays nearest to the pointwise median, on rearranged training inputs."""
-    n, inputs = max(holdout.window, models[0].warmup), torch.cat([r.u for r in holdout.records])
-    length, distances = max(len(inputs) // 8, 4), torch.zeros(len(models))
-    sources = [record for record in holdout.records if len(record) > n]
-    for _ in range(SCENARIOS):
+def scenarios(
+    models: Sequence[DynamicModel], holdout: Holdout, count: int, rng: np.random.Generator
+) -> tuple[list[IOData], np.ndarray]:
+    """Records of the models' average run, and each model's distance from them.
+
+    The average leaves out the outer quarters, and is missing where the rest disagree widely.
+    """
+    n = max(holdout.window, *(model.warmup for model in models))
+    sources = [r for r in holdout.records if len(r) > n and not r.y[:n].isnan().all(0).any()]
+    records, distances, trim = [], np.zeros(len(models)), len(models) // 4
+    for _ in range(count if sources else 0):
         source = sources[rng.integers(len(sources))]
-        head = source[(start := rng.integers(len(source) - n)) : start + n]
-        parts = [inputs[at : at + length] for at in rng.integers(len(inputs) - length, size=2)]
-        u = torch.cat([head.u, parts[0], parts[1].flip(0)])
-        try:
-            runs = torch.stack([model.simulate(u, head.y) for model in models])
-        except SysIdError:
-            continue
-        median = runs.quantile(0.5, dim=0)
-        distances += ((runs - median) / torch.from_numpy(holdout.scale)).square().mean((1, 2))
-    return models[int(distances.argmin())]
+        u = torch.cat([source.u[:n], _rearranged(holdout, source.u[n], rng)])
+        runs = np.stack([_run(model, u, source.y[:n]) for model in models])
+        middle = np.sort(runs, 0)[trim : len(models) - trim]
+        with np.errstate(invalid="ignore"):
+            average = np.where(middle[-1] - middle[0] < holdout.scale, middle.mean(0), np.nan)
+            distances += [(rms((run - average) / holdout.scale) ** 2).mean() for run in runs]
+        names = {"inputs": source.input_names, "outputs": source.output_names}
+        records.append(IOData(u=u, y=np.r_[source.y[:n], average], dt=source.dt, **names))
+    return records, distances
+
+
+def distance(model: DynamicModel, records: Sequence[IOData], holdout: Holdout) -> float:
+    """As in `scenarios`, for a further model."""
+    errors = (r.y[-LENGTH:].numpy() - _run(model, r.u, r.y[:-LENGTH]) for r in records)
+    return sum((rms(part / holdout.scale) ** 2).mean() for part in errors)
+
+
+@torch.no_grad()
+def _run(model: DynamicModel, u: torch.Tensor, y0: torch.Tensor) -> np.ndarray:
+    try:
+        return model.simulate(u, y0).numpy()
+    except SysIdError:
+        return np.full((LENGTH, model.n_y), np.inf)
+
+
+def _rearranged(holdout: Holdout, first: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    """Stretches of the inputs, forwards or backwards, joined where they nearly meet."""
+    pool = torch.cat([record.u for record in holdout.records])
+    spread, parts = pool.std(0) + 1e-300, [first[None]]
+    while sum(map(len, parts)) < LENGTH:
+        way = pool.flip(0) if rng.random() < 0.5 else pool
+        gaps = ((way - parts[-1][-1]) / spread).norm(dim=1).numpy()
+        start = int((gaps + rng.exponential(2.0, len(gaps))).argmin())
+        parts.append(way[start : start + rng.integers(2, len(pool) // 8 + 3)])
+    return torch.cat(parts)[:LENGTH]

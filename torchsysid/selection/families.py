@@ -1,6 +1,7 @@
 """A model of each family, as it is before training on the free-run error."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData
@@ -28,7 +29,7 @@ def network(recipe: Recipe, lags: Lags, records: list[IOData], stop: Callable[[]
     model = NARX(net, lags, despike=False)
     plan = net.plan(model.rows(model.prepare(records)))
     if recipe.size:
-        descend(plan, stop)
+        descend(replace(plan, stop=stop))
     stabilize(model, 1.0)
     return model
 

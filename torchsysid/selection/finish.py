@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,57 +11,119 @@ import torch
 
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.freerun import FreeRunError, cut
-from torchsysid.dynamics.growth import rehearse
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX, count_missing
+from torchsysid.dynamics.refine import rehearse
 from torchsysid.dynamics.statespace import StateSpace
-from torchsysid.errors import DataError, DivergenceError, SolverError
-from torchsysid.regressors.expansion import Expansion
+from torchsysid.errors import DataError, DivergenceError, SolverError, SysIdError
 from torchsysid.regressors.rbfn import RBFN
-from torchsysid.selection.consensus import most_typical
+from torchsysid.selection import moves
+from torchsysid.selection.consensus import committee, distance, scenarios
 from torchsysid.selection.proposals import Proposer
+from torchsysid.selection.recipe import Recipe
 from torchsysid.selection.trial import Candidate, epoch_work, parameter_count
 from torchsysid.support.threads import spread
-from torchsysid.training.descent import descend
 from torchsysid.training.loss import beta_floor
+
+Entry = tuple[Candidate, DynamicModel]  # a model and the candidate that it comes from
 
 FINAL_SHARE = 0.3  # of the search's budget
 RUNAWAY = 30  # standard deviations of error at which a run has diverged
+LESSONS, EXAMS = 8, 3  # scenarios to train on, and to choose by
+PUPIL_CENTERS, PUPIL_PROJECTION = 12, 3
 
 
-def finish(
-    ranked: Sequence[Candidate],
-    proposer: Proposer,
-    records: list[IOData],
-    guides: list[IOData],
-    stop: Callable[[], bool],
-    log_dir: str | os.PathLike[str] | None,
-) -> DynamicModel:
-    """Fit the best candidate that never diverges on the data to all of it, and label it."""
-    for candidate in ranked:
-        try:
-            refitted = [] if stop() else [_refit(candidate, proposer, guides, stop)]
-        except KeyboardInterrupt:
-            refitted, stop = [], lambda: True
-        for model in refitted + candidate.models:
-            if _bounded(model, guides, proposer.holdout.window):
-                return _label(model, candidate, ranked, proposer, records, guides)
-    raise SolverError("Every candidate diverges on the data. Pin fewer choices.")
+@dataclass
+class Finisher:
+    """Fits the best candidate that never diverges on the data to all of it, and labels it.
 
+    Attributes:
+        records: The data as it was given; `guides` is the same without spikes.
+        stop: Says when to cut training short.
+        log_dir: Where the last training writes TensorBoard logs.
+    """
 
-def _refit(
-    candidate: Candidate, proposer: Proposer, guides: list[IOData], stop: Callable[[], bool]
-) -> DynamicModel:
-    models, strength = copy.deepcopy(candidate.models), candidate.recipe.prior
-    if not models[0].n_u:
-        if isinstance(models[0].regressor, Expansion):
-            return models[0].fit(guides)
-        descend(models[0].regressor.plan(models[0].rows(guides)), stop)
-        return models[0]
-    cost = len(models) * epoch_work(models[0], sum(map(len, guides)))
-    epochs = int(np.clip(FINAL_SHARE * proposer.budget / cost, 1, 15 if len(models) > 1 else 150))
-    list(spread(lambda model: rehearse(model, guides, epochs, strength, stop), models))
-    return models[0] if len(models) == 1 else most_typical(models, proposer.holdout, proposer.rng)
+    proposer: Proposer
+    records: list[IOData]
+    guides: list[IOData]
+    stop: Callable[[], bool]
+    log_dir: str | os.PathLike[str] | None
+
+    def finish(self, ranked: Sequence[Candidate]) -> DynamicModel:
+        """The model to return."""
+        for place, candidate in enumerate(ranked):
+            options = [(candidate, model) for model in candidate.models]
+            try:
+                options = options if self.stop() else [self._refit(ranked[place:]), *options]
+            except KeyboardInterrupt:
+                self.stop = lambda: True
+            except SysIdError:
+                pass
+            for origin, model in options:
+                if _bounded(model, self.guides, self.proposer.holdout.window):
+                    return _label(model, origin, ranked, self.proposer, self.records, self.guides)
+        raise SolverError("Every candidate diverges on the data. Pin fewer choices.")
+
+    def _refit(self, ranked: Sequence[Candidate]) -> Entry:
+        best, holdout = ranked[0], self.proposer.holdout
+        model = copy.deepcopy(best.models[0])
+        if not model.n_u:
+            model.regressor.fit_rows(model.rows(self.guides))
+            return best, model
+        members = committee(ranked) if holdout.short else [best]
+        if holdout.short and (len(members) > 1 or best.recipe.network):
+            return self._consensus(members)
+        self._train([(best, model)], self.guides, 1.0, 150, last=True)
+        return best, model
+
+    def _consensus(self, members: Sequence[Candidate]) -> Entry:
+        """One model that runs like the average of the members' models."""
+        holdout, rng = self.proposer.holdout, self.proposer.rng
+        entries = [(c, copy.deepcopy(model)) for c in members for model in c.models]
+        self._train(entries, self.guides, 0.4, 20)
+        models = [model for _, model in entries]
+        lessons, _ = scenarios(models, holdout, LESSONS, rng)
+        exams, distances = scenarios(models, holdout, EXAMS, rng)
+
+        typical: dict[Candidate, DynamicModel] = {}
+        for i in distances.argsort(kind="stable"):
+            typical.setdefault(*entries[i])
+        largest = max(typical, key=lambda candidate: parameter_count(typical[candidate]))
+        hidden = [candidate for candidate in typical if candidate.recipe.family == "statespace"]
+        chosen = dict.fromkeys([next(iter(typical)), *hidden[:2], largest])
+        pupils = [(c, self._enlarged(typical[c], c.recipe)) for c in chosen]
+        self._train(pupils, [*self.guides, *lessons], 0.3, 25)
+        pupil = min(pupils, key=lambda entry: distance(entry[1], exams, holdout))
+        self._train([pupil], [*self.guides, *lessons], 0.3, 80, last=True)
+        if distance(pupil[1], exams, holdout) > distances.min():
+            return entries[int(distances.argmin())]
+        pupil[1].info["averaged"] = len(models)
+        return pupil
+
+    def _enlarged(self, model: DynamicModel, recipe: Recipe) -> DynamicModel:
+        """A copy with room to imitate others, as far as the pins allow."""
+        model, rng = copy.deepcopy(model), self.proposer.rng
+        if recipe.network:
+            size = max(recipe.size, PUPIL_CENTERS)
+            projection = max(recipe.projection, min(PUPIL_PROJECTION, len(model.features)))
+            wanted = self.proposer.pins.apply(replace(recipe, size=size, projection=projection))
+            for _ in range(wanted.projection - recipe.projection):
+                moves.widen(model, self.guides, wanted, rng)
+            moves.grow(model, self.guides, wanted, rng)
+        return model
+
+    def _train(
+        self, entries: list[Entry], data: list[IOData], share: float, most: int, last: bool = False
+    ) -> None:
+        """Train for at most `most` epochs, within a `share` of the final work."""
+        cost = sum(epoch_work(model, sum(map(len, data))) for _, model in entries)
+        epochs = int(np.clip(share * FINAL_SHARE * self.proposer.budget / cost, 2, most))
+
+        def train(entry: Entry) -> None:
+            log_dir = self.log_dir if last else None
+            rehearse(entry[1], data, epochs, entry[0].recipe.prior, self.stop, log_dir)
+
+        list(spread(train, entries))
 
 
 @torch.no_grad()

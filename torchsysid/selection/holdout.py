@@ -84,15 +84,21 @@ class Holdout:
 
     @torch.no_grad()
     def errors(self, model: DynamicModel, fold: Fold) -> np.ndarray:
-        """The standardised free-run errors on a fold's blocks."""
-        n, parts = max(self.window, model.warmup), [np.zeros((0, model.n_y))]
+        """The standardised free-run errors on a fold's blocks; NaN where a run is starting."""
+        n, parts = max(self.window, model.warmup), []
         for record, start, stop in fold.held:
+            parts.append(np.full((stop - start, model.n_y), np.nan))
             run = record[max(start - n, 0) : stop]
             if len(run) <= n + FORECAST * (not run.n_u) or (n and run.y[:n].isnan().all(0).any()):
                 continue
             ahead = model.simulate(run.u, run.y[:n]) if run.n_u else model.predict(run, FORECAST)
-            parts.append(as_array(run.y[len(run) - len(ahead) :] - ahead) / self.scale)
+            parts[-1][-len(ahead) :] = as_array(run.y[-len(ahead) :] - ahead) / self.scale
         return np.concatenate(parts)
+
+
+def rms(errors: np.ndarray) -> np.ndarray:
+    """Of each column, without its NaNs."""
+    return np.sqrt(np.nansum(errors**2, 0) / np.maximum((errors == errors).sum(0), 1))
 
 
 def _fold(records: Sequence[IOData], ranges: Sequence[Sequence[int]]) -> Fold:

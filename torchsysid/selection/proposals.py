@@ -178,12 +178,12 @@ class Proposer:
             rng = np.random.default_rng(seed)
             return with_centers(base.models[fold], records, new.size, new.projection, rng)
 
-        return Job(new, 25, start)
+        return Job(new, 40 if self.holdout.short else 25, start)
 
     def _variation(self, parent: Candidate) -> Job | None:
         """One random change to a candidate; `None` if it is pinned, done or not allowed."""
         recipe, short, rng = parent.recipe, self.holdout.short, self.rng
-        network = recipe.family in ("rbfn", "statespace") and self.n_u > 0
+        network = recipe.network and self.n_u > 0
         odds = {
             "train": (2 if short else 4) * (not parent.converged),
             "firm": (1.2 if short else 0.3) * (recipe.family != "linear" and self.n_u > 0),

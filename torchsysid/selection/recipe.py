@@ -47,6 +47,11 @@ class Recipe:
         return self.family == "statespace" or (self.family == "linear" and not self.taps)
 
     @property
+    def network(self) -> bool:
+        """Whether it has centres that training moves."""
+        return self.family in ("rbfn", "statespace")
+
+    @property
     def warmup(self) -> int:
         """As the model's."""
         delay = max(self.delays, default=0)
@@ -114,12 +119,11 @@ class Pins:
 
     def apply(self, recipe: Recipe) -> Recipe:
         """The recipe with every pinned choice put in."""
-        network = recipe.family in ("rbfn", "statespace")
         pinned: dict[str, Any] = {
             "order": self.order,
             "prior": self.prior,
-            "size": self.n_centers if network else self.degree,
-            "projection": self.projection if network else None,
+            "size": self.n_centers if recipe.network else self.degree,
+            "projection": self.projection if recipe.network else None,
         }
         if self.lags:
             return replace(recipe, **_given(pinned | {"order": 1, "taps": 1}), delays=())

@@ -18,7 +18,7 @@ from torchsysid.data.spikes import despike
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import SolverError
 from torchsysid.selection.delays import dead_times
-from torchsysid.selection.finish import finish
+from torchsysid.selection.finish import Finisher
 from torchsysid.selection.holdout import Holdout
 from torchsysid.selection.proposals import Proposer
 from torchsysid.selection.recipe import Pins
@@ -110,7 +110,7 @@ def identify(
                     "raise max_warmup, or record more data."
                 )
             bar.set_postfix_str("fitting the best to all the data")
-            model = finish(ranked, proposer, records, guides, clock.expired, log_dir)
+            model = Finisher(proposer, records, guides, clock.expired, log_dir).finish(ranked)
     stopped = (
         "interrupted" if clock.interrupted else "time limit" if clock.cut_in else search.reason
     )

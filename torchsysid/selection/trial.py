@@ -11,12 +11,13 @@ import numpy as np
 import torch
 
 from torchsysid.data.record import IOData
-from torchsysid.dynamics.growth import linear_model, rehearse
+from torchsysid.dynamics.growth import linear_model
 from torchsysid.dynamics.model import DynamicModel
+from torchsysid.dynamics.refine import rehearse
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import SysIdError
 from torchsysid.selection.families import ONE_STEP_EPOCHS, kernel_model, network
-from torchsysid.selection.holdout import Holdout
+from torchsysid.selection.holdout import Holdout, rms
 from torchsysid.selection.recipe import Pins, Recipe
 from torchsysid.training.descent import redundancy
 
@@ -35,6 +36,7 @@ class Candidate:
         by_fold: Its mean on each fold.
         redundancy: How many neighbouring samples repeat each error; 1 for white noise.
         rank: What candidates are ordered by: the log error plus a charge for each parameter.
+        errors: The held-out errors themselves.
         work: An estimate of the seconds that it took on one core, which needs no clock.
     """
 
@@ -46,6 +48,7 @@ class Candidate:
     redundancy: float = 1.0
     rank: float = math.inf
     converged: bool = False
+    errors: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
 
 class Job(NamedTuple):
@@ -110,12 +113,12 @@ class Trial:
             fits[i] = self._train(data[i], models[i], self.job.epochs)
             errors[i] = self.holdout.errors(models[i], folds[i])
             judged = self.leader and len(models) == 1 < len(folds) and recipe.family != "linear"
-            if judged and _rms(errors[i]).mean() > HOPELESS * self.leader.by_fold[i]:  # type: ignore[union-attr]
+            if judged and rms(errors[i]).mean() > HOPELESS * self.leader.by_fold[i]:  # type: ignore[union-attr]
                 return Candidate(recipe, self.work)
 
         # A fold that is stuck in a poor valley may start again from a sibling, but only if that
         # one does better even on data it has not seen. Fitted noise cannot pass on that way.
-        unseen = np.array([_rms(errors[i]).mean() for i in range(len(folds))])
+        unseen = np.array([rms(errors[i]).mean() for i in range(len(folds))])
         overall = np.maximum(fits, unseen)
         for i in np.flatnonzero(0.7 * fits > overall.min()).tolist() if len(folds) > 1 else ():
             models[i] = copy.deepcopy(models[int(overall.argmin())])
@@ -138,7 +141,7 @@ class Trial:
         objective = rehearse(model, records, epochs, self.job.recipe.prior, after_epoch)
         self.work += (len(done) + 2) * epoch_work(model, len(objective)) + 3e-3 * len(records)
         self.unfinished += len(done) >= epochs
-        return float(_rms(objective.residuals().numpy()).mean())
+        return float(rms(objective.residuals().numpy()).mean())
 
     def _fresh(self, records: list[IOData], sibling: Any) -> DynamicModel:
         recipe = self.job.recipe
@@ -155,27 +158,23 @@ class Trial:
             self.work += 0.01 + cost * (recipe.size > 0)
             return model
         model = kernel_model(recipe, lags, records, sibling)
-        terms = len(model.regressor.fitted_kernel.terms)  # type: ignore[union-attr]
+        terms = len(model.flat().groups) + 1
         self.work += 0.03 + (not sibling) * (0.02 * terms**1.5 + 0.3 * (recipe.family == "iv4"))
         return model
 
     def _scored(self, models: list[Any], errors: list[Any]) -> Candidate:
         pooled, recipe = np.concatenate(errors), self.job.recipe
-        rmse = _rms(pooled)
-        if not len(pooled) or not rmse.max() < 100:
+        rmse = rms(pooled)
+        if np.isnan(pooled).all() or not rmse.max() < 100:
             return Candidate(recipe, self.work)
         repeats = redundancy(torch.from_numpy(pooled / (rmse + 1e-12)))
         charge = CHARGE * parameter_count(models[0]) * repeats / pooled.size
         # Errors below the floor are round-off, and should not outweigh simplicity.
         rank = math.log(rmse.mean() + 1e-6) + charge
-        by_fold = [float(_rms(part).mean()) for part in errors]
+        by_fold = [float(rms(part).mean()) for part in errors]
         return Candidate(
-            recipe, self.work, models, rmse, by_fold, repeats, rank, not self.unfinished
+            recipe, self.work, models, rmse, by_fold, repeats, rank, not self.unfinished, pooled
         )
-
-
-def _rms(errors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.nansum(errors**2, 0) / np.maximum((errors == errors).sum(0), 1))
 
 
 def _overdrive(model: DynamicModel, records: list[IOData]) -> None:

@@ -1,6 +1,5 @@
 """Second-order epochs: anneal β, take one Levenberg-Marquardt step, and know when to stop."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,8 +8,8 @@ from torch import Tensor
 from torchsysid.support import ranks
 from torchsysid.support.module import FittedModule
 from torchsysid.training.levenberg import LevenbergMarquardt, Quadratic
-from torchsysid.training.loss import Annealing, logistic_loss
-from torchsysid.training.objective import RUN, Objective, Plan, flatten
+from torchsysid.training.loss import RUN, Annealing, logistic_loss
+from torchsysid.training.objective import Objective, Plan, flatten
 from torchsysid.training.prior import Prior
 
 PATIENCE = 4  # epochs of negligible gain that end a stage
@@ -36,7 +35,7 @@ class Descent(FittedModule):
         fresh = self._known is None or self._known[0] is not objective
         residuals = objective.residuals() if fresh else self._known[1]  # type: ignore[index]
         sample = objective.sample(residuals)
-        beta = self.annealing.advance(sample, hurry=state["calm"] > 0)
+        beta = self.annealing.advance(sample, state["calm"] > 0, objective.serial)
         loss = _Loss(objective, beta, residuals)
         if plan.prior is not None:
             pull = (sample * (1 + sample.square() / beta).rsqrt()).nan_to_num(0.0)
@@ -60,21 +59,16 @@ class Descent(FittedModule):
             state |= (
                 {"done": True} if last else {"stage": state["stage"] + 1, "epoch": 0, "calm": 0}
             )
+        state["done"] |= plan.stop()
         return self._known
 
 
-def descend(plan: Plan, after_epoch: Callable[[], bool] = lambda: False) -> Objective:
-    """Run a plan with no Trainer around it, until it ends or `after_epoch` returns true.
-
-    Searches use this: they run many short plans at once, on several threads. It returns the last
-    objective.
-    """
+def descend(plan: Plan) -> None:
+    """Run a plan with no Trainer around it, as searches do: they run many at once, on threads."""
     descent = Descent(Annealing(power=2))
     optimizer = LevenbergMarquardt(plan.objective(0).parameters)
-    while True:
-        objective, _ = descent.epoch(plan, optimizer)
-        if after_epoch() or descent.facts["done"]:
-            return objective
+    while not descent.facts["done"]:
+        descent.epoch(plan, optimizer)
 
 
 def redundancy(errors: Tensor) -> float:

@@ -8,6 +8,7 @@ from torchsysid.support.module import FittedModule
 
 CUTOFF = 2.4  # robust standard deviations; keeps 95% efficiency under Gaussian noise
 SMALLEST_BETA = 1e-14
+RUN = 32  # consecutive errors that are looked at together
 SQUARED = 1e12  # a β at which the loss is the squared error, in effect
 
 
@@ -22,6 +23,12 @@ def beta_floor(errors: Tensor) -> Tensor:
     return (CUTOFF * robust_std(errors, 0.7)).square().clamp_min(SMALLEST_BETA)
 
 
+def lasting_floor(errors: Tensor) -> Tensor:
+    """The least β that keeps errors which persist: they are the model's fault, not a sensor's."""
+    runs = errors[: len(errors) // RUN * RUN].unflatten(0, (-1, RUN))
+    return 20 * runs.square().nanmedian(1).values.clamp(max=1).nanmean(0).nan_to_num(0.0)
+
+
 class Annealing(FittedModule):
     """`β = max(k / epoch ** power, floor)`, with `k` twice the largest initial error.
 
@@ -30,7 +37,7 @@ class Annealing(FittedModule):
         robust: If false, β stays so large that the loss is the squared error.
 
     Attributes:
-        start: `k`, per output. An outlier counts as at most ten robust standard deviations.
+        start: `k`, per output. An outlier counts as at most 1, or ten robust standard deviations.
         beta: The present value, per output.
     """
 
@@ -44,11 +51,16 @@ class Annealing(FittedModule):
         for name in ("start", "beta"):
             self.put(name, torch.ones(1, dtype=torch.float64))
 
-    def advance(self, errors: Tensor, hurry: bool = False) -> Tensor:
-        """Move on by one epoch, or by several if in a `hurry`, given a sample of the errors."""
+    def advance(self, errors: Tensor, hurry: bool = False, serial: bool = False) -> Tensor:
+        """Move on by one epoch, or by several if in a `hurry`, given a sample of the errors.
+
+        `serial` says that they come from a free run, in stretches of `RUN`.
+        """
         floor = beta_floor(errors) if self.robust else torch.full_like(errors[0], SQUARED)
+        floor = floor.maximum(lasting_floor(errors)) if serial else floor
         if not self.facts["clock"]:
-            largest = errors.nan_to_num(0.0).abs().amax(0).minimum(10 * floor.sqrt() / CUTOFF)
+            limit = (10 * floor.sqrt() / CUTOFF).clamp_min(1)
+            largest = errors.nan_to_num(0.0).abs().amax(0).minimum(limit)
             self.start = (2 * largest).maximum(floor)
         self.facts["clock"] += 1 + hurry * self.facts["clock"]
         scheduled = self.start / float(self.facts["clock"]) ** self.power

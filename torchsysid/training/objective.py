@@ -13,9 +13,9 @@ from torch.func import functional_call, jacrev, vmap
 from torchsysid.data.record import spans
 from torchsysid.support import ranks
 from torchsysid.support.linalg import gram
+from torchsysid.training.loss import RUN
 from torchsysid.training.prior import Prior
 
-RUN = 32  # consecutive residuals in each piece of a sample
 SAMPLE = 4096
 
 
@@ -117,11 +117,13 @@ class Plan:
 
     Attributes:
         tolerance: A stage ends once steps keep gaining less than this share of the loss.
+        stop: Called after each epoch; the run ends if it returns true.
     """
 
     stages: Sequence[Stage]
     prior: Prior | None = None
     tolerance: float = 1e-5
+    stop: Callable[[], bool] = lambda: False
     _built: dict[int, Objective] = field(default_factory=dict, repr=False)
 
     @property
@@ -129,8 +131,9 @@ class Plan:
         """The most epochs that it can take."""
         return sum(stage.epochs for stage in self.stages)
 
-    def objective(self, stage: int) -> Objective:
-        """The objective of a stage."""
+    def objective(self, stage: int = -1) -> Objective:
+        """The objective of a stage; by default the last."""
+        stage %= len(self.stages)
         if stage not in self._built:
             self._built = {stage: self.stages[stage].build()}
         return self._built[stage]
