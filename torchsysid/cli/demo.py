@@ -82,8 +82,8 @@ def _show(example: Example, folder: Path, arguments: Namespace) -> None:
     print(example.title, flush=True)
     (train, _), (test, truth) = example.record(0), example.record(1)
     for name, data in ((TRAIN, train), (TEST, test)):
-        channels = zip(data.input_names + data.output_names, [*data.u.T, *data.y.T], strict=True)
-        write_csv(folder / name, list(channels))
+        columns = zip(data.input_names + data.output_names, [*data.u.T, *data.y.T], strict=True)
+        write_csv(folder / name, list(columns))
     files = {"files": [folder / TRAIN], "test": [folder / TEST], "out": folder}
     channels = {"inputs": list(train.input_names), "outputs": list(train.output_names)}
     report = identify_files(

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import torchsysid as tsi
 from torchsysid.cli.config import with_config, write_config
@@ -32,13 +33,14 @@ def run(arguments: Namespace) -> None:
 
 def identify_files(arguments: Namespace) -> Report:
     """Fill the run's folder. Whatever can be checked is, before the search."""
-    folder, search = arguments.out, {"seed": 0} | given(arguments, SEARCH)
+    folder, search = arguments.out, given(arguments, SEARCH)
+    search.setdefault("seed", 0)
     require_device(arguments.device)
     with reserved([folder / name for name in RESULTS], arguments.overwrite):
         records = _read(arguments.files, arguments.inputs, arguments.outputs, arguments)
         seen = [fingerprint(record) for record in records]
         train, test, share = _divide(records, seen, arguments)
-        pins = search | ({"lags": tsi.Lags(**search["lags"])} if "lags" in search else {})
+        pins: dict[str, Any] = search | {"lags": arguments.lags and tsi.Lags(**arguments.lags)}
         if not train[0].n_u:
             complain("warning", "There are no --inputs, so the model is a time series.")
         note(f"Identifying on {_count(train)}, and keeping {_count(test)} for the test")

@@ -52,7 +52,7 @@ def lags(text: str) -> dict[str, Any]:
         given = yaml.safe_load(text)
     except yaml.YAMLError:
         given = None
-    if not isinstance(given, dict) or not given.keys() <= {"y", "u"}:
+    if not given or not isinstance(given, dict) or not given.keys() <= {"y", "u"}:
         raise ArgumentTypeError(f"expected lags like '{{y: 2, u: [0, 1]}}', got {text!r}")
     return given
 

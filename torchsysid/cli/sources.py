@@ -136,7 +136,8 @@ def _keys(names: Sequence[str]) -> list[str]:
 
 def fingerprint(data: IOData) -> str:
     """A digest by which a model knows its training data again."""
-    return hashlib.sha256(torch.cat([data.u, data.y], 1).nan_to_num().numpy()).hexdigest()[:16]
+    values = torch.cat([data.u, data.y], 1).nan_to_num().numpy()
+    return hashlib.sha256(values.data).hexdigest()[:16]
 
 
 def warn_if_seen(data: IOData, path: Path, seen: Sequence[str]) -> None:
