@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import shlex
+import signal
 import subprocess
 import sys
 from inspect import signature
@@ -226,14 +227,19 @@ def test_an_earlier_run_is_replaced_only_when_asked(run, cli):
     assert Path("runs/plant/notes.txt").read_text() == "mine"
 
 
-def test_ctrl_c_keeps_the_best_model(run, cli, monkeypatch):
-    explore = Search.explore
+def test_ctrl_c_keeps_the_best_model_even_if_pressed_again(run, cli, monkeypatch):
+    explore, save = Search.explore, tsi.save
 
     def interrupted(search):
         explore(search)
         raise KeyboardInterrupt
 
+    def impatient(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        save(*arguments)
+
     monkeypatch.setattr(Search, "explore", interrupted)
+    monkeypatch.setattr(tsi, "save", impatient)
     assert "interrupted" in cli(f"identify --config {run}/config.yaml --out run").err
     assert tsi.load("run/model.pt").info["stopped"] == "interrupted"
     assert report_in("run")["scores"][0]["bfr"] > 50

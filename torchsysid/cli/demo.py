@@ -104,6 +104,6 @@ def _show(example: Example, folder: Path, arguments: Namespace) -> None:
 def _draw(report: Report, path: Path) -> None:
     figure = Figure((8, 0.9 + 1.3 * len(report.outputs)), layout="constrained")
     for output, ax in enumerate(figure.subplots(len(report.outputs), squeeze=False)[:, 0]):
-        plots.simulation(ax, report, output, slice(WARMUP, WARMUP + 100))
+        plots.simulation(ax, report, output, slice(WARMUP, WARMUP + 60))
     plots.legend(figure.axes, figure, loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(path, dpi=90)

@@ -1,6 +1,9 @@
 """`torchsysid identify`: from files to a folder with a model and its report."""
 
+import signal
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,10 +50,13 @@ def identify_files(arguments: Namespace) -> Report:
         model = tsi.identify(train, log_dir=folder / LOGS, device=arguments.device, **pins)
 
         model.info.update(reading=given(arguments, READING), fingerprints=seen)
-        tsi.save(model, folder / MODEL)
-        for name in REPORTS:  # an earlier model's must not outlive it
-            (folder / name).unlink(missing_ok=True)
-        write_config(Namespace(**vars(arguments) | search | {"test_share": share}), folder / CONFIG)
+        with _uninterrupted():  # a second Ctrl-C must not cost the model
+            tsi.save(model, folder / MODEL)
+            for name in REPORTS:  # an earlier model's must not outlive it
+                (folder / name).unlink(missing_ok=True)
+            write_config(
+                Namespace(**vars(arguments) | search | {"test_share": share}), folder / CONFIG
+            )
     if (reason := model.info["stopped"]) in ("interrupted", "time limit"):
         note(f"The search ended early ({reason}), so a repeat may choose another model")
     try:
@@ -60,6 +66,15 @@ def identify_files(arguments: Namespace) -> Report:
     for name in REPORTS:
         report.save(folder / name)
     return report
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    with ExitStack() as stack:
+        with suppress(ValueError):  # only the main thread gets signals, or may set their handlers
+            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            stack.callback(signal.signal, signal.SIGINT, handler)
+        yield
 
 
 def _read(

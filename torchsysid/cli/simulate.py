@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 
 from torchsysid.cli.messages import complain, note
@@ -54,7 +55,7 @@ def run(arguments: Namespace) -> None:
                     hint = "Give the file the first measured outputs, to start from."
                     raise SolverError(f"{str(error).partition(' Pass ')[0]} {hint}") from None
         dt = model.dt or data.dt
-        time = [("time", (samples.double() * dt).round(decimals=12))] if dt else []
+        time = [("time", np.char.mod("%.12g", samples.numpy() * dt))] if dt else []
         write_csv(out, [("sample", samples), *time, *zip(names, y.T, strict=True)])
 
 
