@@ -1,6 +1,8 @@
 """IV4-LS-SVM: an LS-SVM whose bias under output noise is removed by instrumental variables."""
 
+from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 
 from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData, spans
-from torchsysid.data.rows import PREVIEW
+from torchsysid.data.rows import PREVIEW, Rows
 from torchsysid.data.scaling import Scaling
 from torchsysid.dynamics.narx import NARX
 from torchsysid.dynamics.stability import stabilize
@@ -31,11 +33,11 @@ class IV4LSSVM(NARX):
     diverges, a stable linear model's is used, and `info["instrument"]` says so.
 
     Args:
-        kernel: As in `LSSVM`; the default is `Linear() + Gaussian()`.
+        kernel: As in `LSSVM`, which by default chooses one.
         lags: The regressors.
         gamma: Of the IV solve. Larger means less regularisation; it is not scikit-learn's
             `gamma`. A missing gamma or width is chosen by the free-run error on the last
-            quarter of the data.
+            quarter of the data, held out, plus that of a fit to all of it.
         gamma_ls: Of the first LS-SVM; by default chosen by leave-one-out error.
         bias: As in `LSSVM`, like `solver` and `max_rank`.
         scale: As in `NARX`, like `despike`.
@@ -84,7 +86,7 @@ class IV4LSSVM(NARX):
         first = LSSVM(
             kernel, self.gamma_ls, bias=self.bias, solver=self.solver, max_rank=self.max_rank
         )
-        self.regressor = first.fit_rows(rows)
+        self.regressor = first.fit_rows(rows, search=self.kernel is None)
         instruments, self.info["instrument"] = self._simulated(records), "LS-SVM"
         if instruments is None:
             self.regressor, self.info["instrument"] = LSSVM(Linear(), 1e3).fit_rows(rows), "linear"
@@ -118,31 +120,41 @@ class IV4LSSVM(NARX):
     def _settings(
         self, records: list[IOData], instruments: list[IOData], kernel: Sum
     ) -> tuple[Sum, float]:
-        """The kernel and gamma of the IV solve; those left open, by held-out free-run error."""
-        rows = self.rows(records)
-        asked = (self.kernel or Linear() + Gaussian()).resolve(
-            len(self.taps), rows.names, rows.feedback
-        )
-        free = unset_widths(asked)
-        if self.gamma and not free:
+        """The kernel and gamma of the IV solve; those left open, by free-run error."""
+        trials = self._variants(kernel, self.rows(records))
+        if self.gamma and len(trials) == 1:
             return kernel, self.gamma
-        kept = [slice(min(len(record), 4 * PREVIEW) * 3 // 4) for record in records]
-        early = [
-            [r[part] for r, part in zip(rs, kept, strict=True)] for rs in (records, instruments)
-        ]
-        late = [r[part.stop : part.stop + PREVIEW] for r, part in zip(records, kept, strict=True)]
-        rows, scores = self.rows(*early), {}
-        for factor in (1, 2, 0.5, 4) if free else (1,):
-            terms = [
-                replace(t, width=t.width * factor) if i in free else t
-                for i, t in enumerate(kernel.terms)
-            ]
-            self.regressor = LSSVM(
-                trial := Sum(tuple(terms)), bias=self.bias, max_rank=self.max_rank
-            )
+        both = [[r[: 4 * PREVIEW] for r in side] for side in (records, instruments)]
+        early = [[r[: len(r) * 3 // 4] for r in side] for side in both]
+        late = [r[len(r) * 3 // 4 :] for r in both[0]]
+        # An IV solve can be erratic, so settings must also do well when fitted to everything.
+        tests = (self.rows(*early), late), (self.rows(*both), [r[:PREVIEW] for r in records])
+        scores: dict[tuple[Sum, float], float] = defaultdict(float)
+        for trial, (rows, test) in product(trials, tests):
+            self.regressor = LSSVM(trial, bias=self.bias, max_rank=self.max_rank)
             for gamma in self.regressor.sweep(rows, [self.gamma] if self.gamma else GAMMAS):
-                scores[trial, gamma] = self._error(late)
+                if scores[trial, gamma] < np.inf:
+                    scores[trial, gamma] += self._error(test)
         return min(scores, key=lambda key: scores[key])
+
+    def _variants(self, kernel: Sum, rows: Rows) -> list[Sum]:
+        """The LS-SVM's kernel, and others that might suit the IV solve better."""
+
+        def vary(chosen: list[int], width: float, weight: float = 1.0) -> Sum:
+            return Sum(
+                tuple(
+                    replace(t, width=width * t.width) * weight if i in chosen else t
+                    for i, t in enumerate(kernel.terms)
+                )
+            )
+
+        if self.kernel is not None:
+            free = unset_widths(self.kernel.resolve(len(self.taps), rows.names, rows.feedback))
+            return list(dict.fromkeys(vary(free, width) for width in (1, 2, 0.5, 4)))
+        # Noise in the past outputs makes a linear feedback look curved to the LS-SVM.
+        fed = [i for i, t in enumerate(kernel.terms) if i and min(t.columns) < rows.feedback]
+        changes = (1, 1), (2, 1), (1, 0.03), (1, 1e-6)
+        return list(dict.fromkeys(vary(fed, *change) for change in changes))
 
     def _error(self, records: list[IOData]) -> float:
         runs = self._simulated(records)

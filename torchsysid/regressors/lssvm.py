@@ -14,9 +14,9 @@ from torchsysid.solvers.cg import solve_cg
 from torchsysid.solvers.dense import solve_dense
 from torchsysid.solvers.lowrank import accumulate
 from torchsysid.solvers.solution import Solution
-from torchsysid.solvers.tuning import TUNING_RANK, TUNING_ROWS, tune, unset_widths
+from torchsysid.solvers.tuning import TUNING_RANK, TUNING_ROWS, tune, tune_default, unset_widths
 from torchsysid.support.checks import require_choice, require_count, require_positive
-from torchsysid.support.linalg import memory
+from torchsysid.support.linalg import memory, sharing
 
 # When the kernel is not of low rank, the most rows that "auto" gives to each exact solver.
 DENSE_ROWS, CG_ROWS, DENSE_IV_ROWS = 2500, 25_000, 6000
@@ -27,7 +27,8 @@ class LSSVM(Expansion):
     """Minimises `½ |ρ|² + ½ gamma Σ e²` for `y = φ(x)·ρ + b + e`, where `φ(x)·φ(z) = k(x, z)`.
 
     Args:
-        kernel: The default is `Linear() + Gaussian()` on standardised features.
+        kernel: By default a linear term (term 0) plus the Gaussians on one, two or all
+            standardised features that the data supports; `fitted_kernel` shows them.
         gamma: Larger means less regularisation. This is the LS-SVM papers' γ, not
             scikit-learn's `gamma`. A missing gamma or width is chosen by leave-one-out error.
         bias: Whether to fit the constant `b`, which is not penalised.
@@ -58,14 +59,18 @@ class LSSVM(Expansion):
         return self.fit_rows(MatrixRows.checked(X, Y, instruments, device))
 
     @torch.no_grad()
-    def fit_rows(self, rows: Rows) -> Self:  # type: ignore[override]
+    def fit_rows(self, rows: Rows, search: bool = False) -> Self:  # type: ignore[override]
+        """`fit` on rows. `search` chooses a kernel as the default does, but in the rows' units."""
         kernel, rows, inputs = self._prepare(rows, Linear() + Gaussian())
         gamma, max_rank = self.gamma, self.max_rank
         if gamma is None or unset_widths(kernel):
             # The choice is only valid at the rank at which it was made.
             max_rank = max_rank or TUNING_RANK
             X, Y, _ = rows.sample(max(TUNING_ROWS, 4 * max_rank))
-            kernel, gamma = tune(kernel, X, Y, gamma, self.fit_bias, max_rank)
+            problem = X, Y, gamma, self.fit_bias, max_rank
+            search = search or self.kernel is None
+            with sharing(X, 10 * len(X) * max_rank**2):
+                _, kernel, gamma = tune_default(*problem) if search else tune(kernel, *problem)
         solution = self._solve(kernel, rows, gamma, max_rank)
         info = solution.info | {"gamma": float(gamma), "max_rank": max_rank and int(max_rank)}
         return self.take(kernel, replace(solution, info=info), rows, inputs)

@@ -44,6 +44,7 @@ class TermBasis:
             pivots = np.full(len(identity), np.inf)
             return cls(term, identity, identity * term.weight**0.5, pivots, 0, True)
         matrix = as_array(term.atoms(points, points))
+        np.fill_diagonal(matrix, as_array(term.diagonal(points)))  # or rounding would break ties
         floor = max(tolerance / term.weight, ROUND_OFF * matrix.diagonal().max())
         factor, order, rank, _ = dpstrf(matrix.T, tol=floor, overwrite_a=True)
         dimension = term.dimension(points.shape[1])

@@ -1,6 +1,7 @@
 """A linear state-space model by subspace identification."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -24,9 +25,7 @@ def subspace(
     """
     reach = int(offsets[-1]) + 1
     joined, edges = np.concatenate(signals), np.cumsum([0, *map(len, signals)])
-    times = np.concatenate(
-        [np.arange(a + reach, b - reach) for a, b in zip(edges, edges[1:], strict=False)]
-    )
+    times = np.concatenate([np.arange(a + reach, b - reach) for a, b in pairwise(edges)])
     times = times[:: -(-len(times) // MAX_ROWS) | 1]
 
     def around(at: np.ndarray, channels: slice) -> np.ndarray:

@@ -1,13 +1,15 @@
 """Widths and gamma of an LS-SVM, by closed-form leave-one-out error."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchsysid.kernels import Gaussian, Sum
+from torchsysid.kernels import Gaussian, Linear, Sum
 from torchsysid.solvers.basis import choose_bases, features
-from torchsysid.support.linalg import gram
+from torchsysid.solvers.mixture import mixture
+from torchsysid.support.linalg import gram, product
 
 TUNING_ROWS = 2000
 TUNING_RANK = 400
@@ -37,7 +39,7 @@ def leave_one_out(phi: Tensor, Y: Tensor, gammas: list[float], bias: bool) -> Te
     if bias:
         phi, Y = phi - phi.mean(0), Y - Y.mean(0)
     values, vectors = torch.linalg.eigh(gram(phi))
-    rotated = phi @ vectors
+    rotated = product(phi, vectors)
     shrink = 1 / (values.clamp_min(1e-15 * values[-1])[:, None] + 1 / phi.new_tensor(gammas))
     leverage = rotated.square() @ shrink + bias / len(Y)
     fitted = rotated @ (shrink[:, :, None] * (rotated.T @ Y)[:, None]).flatten(1)
@@ -45,9 +47,24 @@ def leave_one_out(phi: Tensor, Y: Tensor, gammas: list[float], bias: bool) -> Te
     return (error / (1 - leverage).clamp_min(1e-12)[:, :, None]).square().mean(0)
 
 
+class Choice(NamedTuple):
+    """Settings, and the mean logarithm of their relative leave-one-out errors."""
+
+    error: float
+    kernel: Sum
+    gamma: float
+
+
+def tune_default(X: Tensor, Y: Tensor, gamma: float | None, bias: bool, max_rank: int) -> Choice:
+    """The better of `Linear() + Gaussian()` and a `mixture`, which finds additive structure."""
+    plain = tune((Linear() + Gaussian()).resolve(X.shape[1]), X, Y, gamma, bias, max_rank)
+    mixed = tune(mixture(X, Y, plain.kernel.terms[1].width, bias), X, Y, gamma, bias, max_rank)
+    return min(plain, mixed, key=lambda choice: choice.error)
+
+
 def tune(
     kernel: Sum, X: Tensor, Y: Tensor, gamma: float | None, bias: bool, max_rank: int
-) -> tuple[Sum, float]:
+) -> Choice:
     """Fill in the missing widths and gamma.
 
     All free widths first move together, in steps of two, and then one at a time.
@@ -55,7 +72,7 @@ def tune(
     gammas = GAMMAS if gamma is None else [gamma]
     free = unset_widths(kernel)
     spread = Y.var(0, correction=0).clamp_min(1e-100)
-    tried: dict[tuple[int, ...], tuple[float, Sum, float]] = {}
+    tried: dict[tuple[int, ...], Choice] = {}
 
     def score(exponents: tuple[int, ...]) -> float:
         if exponents not in tried:
@@ -65,8 +82,8 @@ def tune(
             bases, _ = choose_bases(trial, X, 1e-3 / max(gammas), max_rank)
             errors = leave_one_out(features(bases, X), Y, gammas, bias) / spread
             best = (errors + 1e-14).log().mean(1).nan_to_num(torch.inf).min(0)
-            tried[exponents] = float(best.values), trial, gammas[int(best.indices)]
-        return tried[exponents][0]
+            tried[exponents] = Choice(float(best.values), trial, gammas[int(best.indices)])
+        return tried[exponents].error
 
     current = min(((e,) * len(free) for e in (1, -1)), key=score)
     moves = [[1] * len(free)]
@@ -79,4 +96,4 @@ def tune(
                 if any(not -5 <= e <= 4 for e in step) or score(step) > score(current) - 1e-3:
                     break
                 current = step
-    return tried[current][1:]
+    return tried[current]
