@@ -293,6 +293,11 @@ def test_simulate_takes_inputs_alone_or_after_some_history(measured, run, cli):
     np.testing.assert_allclose(y.dropna(), simulated(tsi.load(run / "model.pt"), frame, measured))
 
 
+def test_simulate_warns_of_inputs_unlike_the_training_data(run, cli):
+    write(pd.DataFrame({"valve": [0, np.nan, 0, 3, 3], "pump": 0}))
+    assert "training data in 2 of 5 samples" in cli(f"simulate {run} new.csv").err
+
+
 def test_an_integrator_asks_for_measured_outputs(cli):
     frame = plant(pole=1)
     arx(record(frame.assign(level=lfilter([0, 1], [1, -1], frame["valve"] + 0.1))))

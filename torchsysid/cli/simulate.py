@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torchsysid.cli.messages import complain, note
 from torchsysid.cli.results import reserved, write_csv
@@ -12,8 +13,9 @@ from torchsysid.cli.sources import open_model, read_for
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError, SettingError, SolverError
-from torchsysid.support.checks import require_count
+from torchsysid.support.checks import as_array, require_count
 from torchsysid.validation.runs import default_warmup
+from torchsysid.validation.summary import summary_of
 from torchsysid.validation.uncertainty import bands
 
 
@@ -30,33 +32,41 @@ def run(arguments: Namespace) -> None:
         require_count("--steps", steps)
         require_count("--warmup", arguments.warmup, least=model.warmup)
         data = read_for(model, arguments.file, arguments, need_outputs=not model.n_u)
-
-        def outputs(u: torch.Tensor | None, y0: torch.Tensor | None) -> torch.Tensor:
-            if level:
-                return torch.cat(bands(model, u, y0, level, steps=steps), 1).cpu()
-            return model.simulate(u, y0, steps=steps).cpu()
-
         kinds = ("", " lower", " upper") if level else ("",)
         names = [name + kind for kind in kinds for name in model.output_names]
         if steps:
-            samples, y = torch.arange(steps) + len(data), outputs(None, data.y)
+            samples, y = np.arange(steps) + len(data), _outputs(model, None, data.y, level, steps)
         else:
-            samples, y = (
-                torch.arange(len(data)),
-                data.y.new_full((len(data), len(names)), torch.nan),
-            )
+            samples, y = np.arange(len(data)), np.full((len(data), len(names)), np.nan)
             for start, n, stop in _runs(model, data, arguments.warmup):
-                try:
-                    y0 = data.y[start : start + n] if n else None
-                    y[start + n : stop] = outputs(data.u[start:stop], y0)
-                except SolverError as error:
-                    if n or "y0=" not in str(error):
-                        raise
-                    hint = "Give the file the first measured outputs, to start from."
-                    raise SolverError(f"{str(error).partition(' Pass ')[0]} {hint}") from None
+                y0 = data.y[start : start + n] if n else None
+                y[start + n : stop] = _outputs(model, data.u[start:stop], y0, level)
+            _warn_if_unfamiliar(model, data)
         dt = model.dt or data.dt
-        time = [("time", np.char.mod("%.12g", samples.numpy() * dt))] if dt else []
+        time = [("time", np.char.mod("%.12g", samples * dt))] if dt else []
         write_csv(out, [("sample", samples), *time, *zip(names, y.T, strict=True)])
+
+
+def _outputs(
+    model: DynamicModel, u: Tensor | None, y0: Tensor | None, level: float, steps: int | None = None
+) -> np.ndarray:
+    """The free run and, for a `level`, the lower and upper bounds beside it."""
+    try:
+        if level:
+            return as_array(torch.cat(bands(model, u, y0, level, steps=steps), 1))
+        return as_array(model.simulate(u, y0, steps=steps))
+    except SolverError as error:
+        cause, asks_for_start, _ = str(error).partition("Pass y0=")
+        if not asks_for_start:
+            raise
+        raise SolverError(f"{cause}Give the file the first measured outputs.") from None
+
+
+def _warn_if_unfamiliar(model: DynamicModel, data: IOData) -> None:
+    region = summary_of(model).region
+    if region and (count := region.excess(as_array(data.u)).any(1).sum()):
+        where = f"{count:,} of {len(data):,} samples"
+        complain("warning", f"The input leaves the region of the training data in {where}.")
 
 
 def _runs(model: DynamicModel, data: IOData, warmup: int | None) -> Iterator[tuple[int, int, int]]:
