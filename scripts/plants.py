@@ -95,6 +95,22 @@ def closed_loop(seed):
     return Benchmark([tsi.IOData(u=inputs, y=outputs)], [test], 50, None)
 
 
+def duffing(seed):
+    """A hardening spring, tested at a larger amplitude than it was recorded at."""
+    rng = np.random.default_rng(seed)
+
+    def record(gain, noise):
+        force, position, speed, path = gain * smooth(rng, 8 * len(gain), 0.05)[::8], 0.0, 0.0, []
+        for push in signal.resample_poly(force, 8, 1).tolist():
+            path.append(position)
+            speed += 0.08 * (push - 0.12 * speed - position - 0.03 * position**3)
+            position += 0.08 * speed
+        return tsi.IOData(u=force, y=path[::8] + noise * rng.normal(size=len(gain)))
+
+    train = record(np.full(30_000, 0.5), 0.003)
+    return Benchmark([train], [record(np.linspace(0.05, 0.9, 20_000), 0)], 50, None)
+
+
 def output_error(seed):
     train, test = plants.output_error(seed=seed)[0], plants.output_error(seed=10_000 + seed)[1]
     return Benchmark([train], [test], 50, None)
@@ -140,6 +156,7 @@ PLANTS = {
     "friction": simulated(friction, lambda rng, n: 0.7 * smooth(rng, n, 0.03), 3000, 0.002),
     "tanks": simulated(tanks, lambda rng, n: 0.5 * smooth(rng, n, 0.02).clip(-2, 2), 1000, 0.02),
     "pendulum": simulated(pendulum, lambda rng, n: smooth(rng, n, 0.1).clip(-1.5, 1.5), 1500, 0.05),
+    "duffing": duffing,
     "closed-loop": closed_loop,
     "output-error": output_error,
     "bouc-wen": bouc_wen,

@@ -65,7 +65,7 @@ class FreeRunError(Objective):
         pieces: From `cut`.
         guides: The same pieces without spikes, to take the first guess of each state from.
         directions: As in `Prior`.
-        radius: If given, poles of the linear part beyond it are penalised.
+        guarded: Whether unstable poles of the linear part are penalised.
 
     Attributes:
         overflowed: Whether a run was lost in the last call of `residuals`.
@@ -79,11 +79,11 @@ class FreeRunError(Objective):
         pieces: Sequence[IOData],
         guides: Sequence[IOData] | None = None,
         directions: Tensor | None = None,
-        radius: float | None = None,
+        guarded: bool = False,
     ) -> None:
         flat, regressor, n = model.flat(), model.regressor, model.lead_in
         assert isinstance(regressor, Regressor)
-        self.model, self.pieces, self.radius = model, pieces, radius
+        self.model, self.pieces, self.guarded = model, pieces, guarded
         self._loop = partial(Loop, flat, model.wiring())  # `flat` shares the trained tensors
         self.parameters = list(regressor.free().values())
         self.starts = layout(flat, regressor.free())
@@ -94,8 +94,9 @@ class FreeRunError(Objective):
         with torch.no_grad():
             guess = model.starting_states(guides or pieces) if pieces else model.shifts[None][:0]
         self.states, self._live = as_array(guess), model.wiring().live
-        # A pole that would grow 10 e-folds over a run costs about as much as all the errors.
-        self._stiffness = sum(ranks.each(len(self))) * min(0.01 / ((radius or 2) - 1), 1e3) ** 2
+        # A pole that would double a run costs several times as much as all the errors.
+        longest = max(ranks.each(max(map(len, pieces), default=0)))
+        self._stiffness = sum(ranks.each(len(self))) * min(longest, 3000) ** 2
         self._beyond = np.zeros(0)
         self._anchors: tuple[np.ndarray, list[np.ndarray]] = self.states, []
 
@@ -111,8 +112,8 @@ class FreeRunError(Objective):
 
     def residuals(self) -> Tensor:
         loop, lost = self._loop(), LOST * self.scale
-        if self.radius is not None:
-            self._beyond = excess(loop, self.radius)[0]
+        if self.guarded:
+            self._beyond = excess(loop)[0]
         level, self.overflowed = as_array(self.model.mean[: len(lost)]), False
 
         def errors(index: int) -> np.ndarray:
@@ -153,8 +154,8 @@ class FreeRunError(Objective):
             total -= coupling.T @ response
             spare += coupling[:, -1] @ response[:, -1] / 2
         self._anchors = self.states, responses
-        if self.radius is not None and len(self._beyond) and ranks.rank() == 0:
-            beyond, slopes = excess(loop, self.radius)
+        if len(self._beyond) and ranks.rank() == 0:
+            beyond, slopes = excess(loop)
             block = slice(self.starts[1], self.starts[1] + slopes.shape[1])
             total[block, block] += self._stiffness * float(beta.mean()) * slopes.T @ slopes
             total[-1, block] -= self._stiffness * float(beta.mean()) * beyond @ slopes
@@ -175,8 +176,8 @@ class FreeRunError(Objective):
 
     def follow(self, step: Tensor | None, fraction: float) -> None:
         self.states, responses = self._anchors
-        if step is None and self.radius is not None:
-            self._beyond = excess(self._loop(), self.radius)[0]
+        if step is None and self.guarded:
+            self._beyond = excess(self._loop())[0]
         if step is not None and responses:
             live = self._live
             self.states = self.states.copy()

@@ -133,13 +133,20 @@ def _balance(model: StateSpace, pieces: Sequence[IOData]) -> None:
     centre = path.mean(0)
     variances, axes = torch.linalg.eigh((path - centre).T @ (path - centre) / len(path))
     whiten = axes / variances.clamp_min(1e-8 * variances[-1] + 1e-12).sqrt()
-    speeds, rotation = torch.linalg.eigh((moves @ whiten).T @ (moves @ whiten) / len(moves))
-    forward = whiten @ rotation  # new state = (state - centre) @ forward
-
     slopes, level = _affine(model)
+    plane = torch.eye(n).to(whiten)
+    if model.integrator:  # its axis is the direction that the dynamics care least about
+        plane = torch.linalg.svd(torch.linalg.solve(whiten, (slopes[:n, :n] - plane) @ whiten)).U
+    free = (whiten := whiten @ plane)[:, : n - model.integrator]
+    rotation = torch.linalg.eigh((moves @ free).T @ (moves @ free)).eigenvectors
+    forward = torch.cat([free @ rotation, whiten[:, len(rotation) :]], 1)
+    speeds = (moves @ forward).square().mean(0)  # new state = (state - centre) @ forward
+
     level = level + centre @ slopes[:n]
     slopes[:n] = torch.linalg.solve(forward, slopes[:n])
     level[:n], slopes[:, :n] = (level[:n] - centre) @ forward, slopes[:, :n] @ forward
+    if model.integrator:
+        slopes[n - 1, :n] = torch.eye(n)[-1]
     scale = torch.cat([speeds.clamp(1e-8, 1).sqrt(), level.new_ones(model.n_y)])
     _become_linear(model, slopes, level, scale)
     model.expect_whitened().calibrate(pieces)
@@ -161,7 +168,9 @@ def with_centers(
     V, target = _unexplained(linear, records, trust=10 ** rng.uniform(-2, 0.3))
     chosen = torch.from_numpy(rng.permutation(len(V))[:2500])
     V, target = V[chosen], tame(target[chosen])
+    V[:, linear.order - 1] *= not linear.integrator
     projection = active_directions(V, target, min(size, V.shape[1]))
+    projection[linear.order - 1] *= not linear.integrator
     Z = V @ projection
     atoms = choose_atoms(Z, target, count, V, factors=(rng.choice([0.4, 0.7, 1.0]),))
     W, _ = ridge(torch.cat([atoms(Z), V], 1), target, 1e-4)

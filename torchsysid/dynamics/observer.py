@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchsysid.data.spikes import bridged
 from torchsysid.dynamics.rollout import Loop
+from torchsysid.training.loss import RUN
 
 WINDOW = 64  # samples that a state is fitted to; an observer takes over after them
 CUTOFF = 9.0  # β, in noise variances
@@ -17,12 +19,27 @@ class Belief(NamedTuple):
     Attributes:
         examples: Typical states, of which the first is their mean.
         precision: The inverse of the states' covariance, times the errors' `redundancy`.
-        noise: The free-run error's standard deviation, per output.
+        noise: The size of the errors that no choice of state can remove, per output.
     """
 
     examples: np.ndarray
     precision: np.ndarray
     noise: np.ndarray
+
+
+def error_sizes(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The root mean square of a free run's errors, and of what a fresh state would leave of them.
+
+    Over a short stretch, the state of a slow plant can absorb an offset and a trend.
+    """
+    whole = np.sqrt(np.nansum(errors**2, 0) / np.maximum((errors == errors).sum(0), 1))
+    if len(errors) < RUN:
+        return whole, whole
+    filled = np.nan_to_num(np.stack([bridged(channel) for channel in errors.T]))
+    runs = filled[:, : len(errors) // RUN * RUN].reshape(len(filled), -1, RUN)
+    lines = np.linalg.qr(np.vander(np.arange(RUN), 2))[0]
+    sizes = (runs - runs @ lines @ lines.T).std(2)
+    return whole, np.quantile(sizes, 0.75, axis=1)  # a few runs span the end of a piece
 
 
 def fit_state(loop: Loop, belief: Belief, u: np.ndarray, y: np.ndarray) -> np.ndarray:

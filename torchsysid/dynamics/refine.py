@@ -15,7 +15,7 @@ from torchsysid.data.spikes import despike
 from torchsysid.dynamics.freerun import LONGEST, FreeRunError, cut
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX, count_missing
-from torchsysid.dynamics.stability import excess
+from torchsysid.dynamics.stability import excess, stabilize, trim_poles
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.regressors.expansion import Expansion
 from torchsysid.regressors.rbfn import RBFN
@@ -68,7 +68,7 @@ def refine(
     info = _train(trained, plan, validation=held, log_dir=log_dir)
 
     beta = trained.mean.new_tensor(info["beta"])
-    after = _settled(plan.objective(), beta)  # type: ignore[arg-type]
+    after = _settled(_concluded(plan), beta)
     pieces, clean = cut(records, model.lead_in), cut(guides, model.lead_in)
     before = _settled(FreeRunError(start, pieces, clean), beta)
     better = _loss(after, beta) <= _loss(before, beta)
@@ -103,10 +103,18 @@ def rehearse(
         descend(plan)
     else:
         _train(model, plan, log_dir=log_dir)
-    objective = plan.objective()
-    assert isinstance(objective, FreeRunError)
+    objective = _concluded(plan)
     if isinstance(model, StateSpace):
         model.calibrate(objective.pieces, objective.states)
+    return objective
+
+
+def _concluded(plan: Plan) -> FreeRunError:
+    """The last objective, after removing the trace of instability that its penalty lets pass."""
+    objective = plan.objective()
+    assert isinstance(objective, FreeRunError)
+    if objective.guarded and isinstance(objective.model, StateSpace):
+        trim_poles(objective.model)
     return objective
 
 
@@ -134,16 +142,19 @@ def free_run_plan(
         epochs: As in `refine`.
         strength: Of the prior.
     """
+    if isinstance(model.regressor, RBFN) and _poles_beyond(model, 1.001):
+        trial = FreeRunError(model, cut(guides, model.lead_in, LONGEST, LONGEST))
+        if _strays(trial):
+            stabilize(model, 0.95)
     prior = prior_of(model, guides, strength)
     longest = max(ranks.each(max(map(len, records))))
-    radius = 1 + 0.1 / longest
     # Only Gaussian atoms are bounded, and a linear part that starts unstable may be needed.
     guarded = prior.directions is None and "linear" in model.regressor.free()  # type: ignore[operator]
-    guarded = guarded and excess(model.loop(), radius + 1e-3)[0].size == 0
+    guarded = guarded and not _poles_beyond(model, 1.001 + 0.1 / longest)
 
     def objective(length: int, count: int | None) -> FreeRunError:
         pieces, clean = (cut(data, model.lead_in, length, count) for data in (records, guides))
-        return FreeRunError(model, pieces, clean, prior.directions, radius if guarded else None)
+        return FreeRunError(model, pieces, clean, prior.directions, guarded)
 
     # A run that strays has useless gradients: shorten it until it does not, then grow it back.
     stages: list[Stage] = []
@@ -164,10 +175,8 @@ def free_run_plan(
 def prior_of(model: DynamicModel, records: Sequence[IOData], strength: float) -> Prior:
     """The belief that a model is trained under; a kernel model is condensed to suit it."""
     regressor = model.regressor
-    if isinstance(model, StateSpace):  # left to itself, a state fades at its typical speed
-        hold = torch.zeros_like(model.regressor.linear)
-        hold.diagonal()[: model.order] = 1 / model.regressor.y_scale[: model.order] - 1
-        return model.regressor.belief(strength, hold)
+    if isinstance(model, StateSpace):
+        return model.belief(strength)
     if isinstance(regressor, RBFN):
         return regressor.belief(strength)
     assert isinstance(model, NARX) and isinstance(regressor, Expansion)
@@ -179,6 +188,10 @@ def prior_of(model: DynamicModel, records: Sequence[IOData], strength: float) ->
     return Prior(
         torch.zeros_like(directions[:, 0]), precision, terms, strength, directions, inverse
     )
+
+
+def _poles_beyond(model: DynamicModel, radius: float) -> bool:
+    return excess(model.loop(), radius)[0].size > 0
 
 
 def _strays(objective: FreeRunError) -> bool:

@@ -26,7 +26,7 @@ def feedback(loop: Loop) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return moves[:, : wiring.live] + into @ net.linear @ out_of, into, out_of
 
 
-def excess(loop: Loop, radius: float) -> tuple[np.ndarray, np.ndarray]:
+def excess(loop: Loop, radius: float = 1 + 1e-10) -> tuple[np.ndarray, np.ndarray]:
     """How far each pole lies beyond `radius`, and the derivative of that in `linear`."""
     A, into, out_of = feedback(loop)
     poles, right = np.linalg.eig(np.nan_to_num(A))
@@ -36,6 +36,17 @@ def excess(loop: Loop, radius: float) -> tuple[np.ndarray, np.ndarray]:
     left = np.linalg.pinv(right)[beyond] * np.exp(-1j * np.angle(poles[beyond]))[:, None]
     slopes = np.einsum("po,jp->pjo", left @ into, out_of @ right[:, beyond]).real
     return np.abs(poles[beyond]) - radius, slopes.reshape(len(beyond), -1)
+
+
+@torch.no_grad()
+def trim_poles(model: DynamicModel) -> None:
+    """Move poles that lie just outside the unit circle onto it, by the least change."""
+    held: Any = model.regressor
+    for _ in range(3):
+        beyond, slopes = excess(model.loop())
+        if len(beyond):
+            change = np.linalg.lstsq(slopes, beyond + 1e-10, rcond=1e-8)[0]
+            held.linear -= held.linear.new_tensor(change).view_as(held.linear)
 
 
 @torch.no_grad()

@@ -13,7 +13,7 @@ from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.scaling import Scaling
 from torchsysid.dynamics.freerun import cut
 from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.observer import WINDOW, Belief, fit_state, observer_gain
+from torchsysid.dynamics.observer import WINDOW, Belief, error_sizes, fit_state, observer_gain
 from torchsysid.dynamics.operating import linearize
 from torchsysid.dynamics.rollout import Loop
 from torchsysid.dynamics.wiring import Wiring
@@ -22,6 +22,7 @@ from torchsysid.regressors.rbfn import RBFN
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array, require_count, require_positive
 from torchsysid.training.descent import redundancy
+from torchsysid.training.prior import Prior
 
 MAX_ORDER = 64
 EXAMPLES = 16
@@ -40,6 +41,8 @@ class StateSpace(DynamicModel):
         projection: The number of directions in which it is nonlinear; by default the best of
             1 to 3 on the training data.
         delay: The dead time in samples, of all inputs or of each. It lengthens `warmup`.
+        integrator: Whether the last state is a pure integrator, on which no state and no
+            nonlinearity depends: a position, say, when the forces depend on speed alone.
         epochs: The most epochs of the final training, as in `refine`.
         prior: As in `refine`.
         seed: For the starts that are tried.
@@ -58,6 +61,7 @@ class StateSpace(DynamicModel):
         *,
         projection: int | None = None,
         delay: int | Sequence[int] = 0,
+        integrator: bool = False,
         epochs: int | None = None,
         prior: float = 1.0,
         seed: int = 0,
@@ -73,6 +77,7 @@ class StateSpace(DynamicModel):
         if order > MAX_ORDER:
             raise SettingError(f"order must be at most {MAX_ORDER}, got {order}.")
         self.order, self.n_centers, self.projection = order, n_centers, projection
+        self.integrator = bool(integrator)
         self.delay, self.epochs, self.prior, self.seed = delay, epochs, prior, seed
         for name in (*Belief._fields, "gain"):
             self.put(name, self.mean)
@@ -152,11 +157,21 @@ class StateSpace(DynamicModel):
             np.c_[x, as_array(u)[np.array(times)[:, None] - lags, channels]]
         )
 
-    def _belief(self) -> Belief:
+    def belief(self, strength: float) -> Prior:
+        """The RBFN's prior, and that a state left to itself fades at its typical speed."""
+        net, n = self.regressor, self.order
+        fading, fixed = torch.zeros_like(net.linear), net.linear.new_zeros(len(net.linear), 1)
+        fading.diagonal()[:n] = 1 / net.y_scale[:n] - 1
+        fading[n - 1, n - 1] += self.integrator
+        fixed[n - 1] = self.integrator * 1e14
+        firm = {"linear": fixed * (torch.arange(n + self.n_y) < n).to(fixed), "projection": fixed}
+        return net.belief(strength, fading, firm)
+
+    def _expected(self) -> Belief:
         return Belief(*(as_array(getattr(self, name)) for name in Belief._fields))
 
     def starting_states(self, pieces: Sequence[IOData]) -> Tensor:
-        loop, belief, n = self.core(), self._belief(), self.lead_in
+        loop, belief, n = self.core(), self._expected(), self.lead_in
         heads = [(piece.u[: n + 4 * WINDOW], piece.y[: n + 4 * WINDOW]) for piece in pieces]
         states = [fit_state(loop, belief, *self.aligned(*head))[None] for head in heads]
         return torch.cat(
@@ -174,7 +189,7 @@ class StateSpace(DynamicModel):
         """The state at each of the ascending `times`, from the samples before it."""
         if outputs[: times[-1]].isnan().all():
             raise DataError("The outputs hold no measured sample to estimate the state from.")
-        loop, belief, (u, y) = self.core(), self._belief(), self.aligned(inputs, outputs)
+        loop, belief, (u, y) = self.core(), self._expected(), self.aligned(inputs, outputs)
         lengths = np.array(times) - self.lead_in
 
         def fitted(n: int) -> np.ndarray:
@@ -209,15 +224,16 @@ class StateSpace(DynamicModel):
         if not np.abs(path).max() < 1e6:
             return self
         std = as_array(self.std[: self.n_y])
-        noise = np.sqrt(np.nansum(errors**2, 0) / np.maximum((errors == errors).sum(0), 1))
-        noise = np.where(noise > 0, noise, std).clip(1e-7 * std)
+        noise, local = (
+            np.where(size > 0, size, std).clip(1e-7 * std) for size in error_sizes(errors)
+        )
         covariance = np.atleast_2d(np.cov(path.T, bias=True)) + 1e-8 * np.eye(self.order)
         typical = np.linspace(0, len(path) - 1, EXAMPLES).astype(int)
         self.put("examples", self.mean.new_tensor(np.vstack([path.mean(0), path[typical]])))
         # Errors that repeat each other say less about the state than their number suggests.
         repeats = redundancy(torch.from_numpy(errors / noise))
         self.put("precision", self.mean.new_tensor(repeats * np.linalg.inv(covariance)))
-        self.put("noise", self.mean.new_tensor(noise))
+        self.put("noise", self.mean.new_tensor(local))
         if observer:
             some, n = slice(None, None, 1 + len(path) // 64), self.order
             u = self.mean.new_tensor(np.concatenate([u for _, u, _ in cases])[some])

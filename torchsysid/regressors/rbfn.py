@@ -83,9 +83,8 @@ class RBFN(Regressor):
         super().__init__()
         require_count("in_features", in_features)
         require_count("out_features", out_features)
-        for name, count in dict(
-            n_centers=n_centers, projection=projection, epochs=epochs, seed=seed
-        ).items():
+        counts = {"n_centers": n_centers, "projection": projection, "epochs": epochs, "seed": seed}
+        for name, count in counts.items():
             require_count(name, count, least=0)
         for name, value in {"C": C, "width": width, "lr": lr}.items():
             require_positive(name, value)
@@ -228,10 +227,13 @@ class RBFN(Regressor):
         linear = slopes if self.skip else V.new_zeros(V.shape[1], Y.shape[1])
         return replace(flat, inputs=inputs, outputs=outputs, linear=linear, projection=projection)
 
-    def belief(self, strength: float, linear: Tensor | None = None) -> Prior:
+    def belief(
+        self, strength: float, linear: Tensor | None = None, firm: dict[str, Tensor] | None = None
+    ) -> Prior:
         """A prior of small weights and, behind a projection, of smooth atoms near the origin.
 
-        The linear term is free, unless a value for it to stay near is given.
+        The linear term is free, unless a value for it to stay near is given. `firm` adds to
+        the precision of some parameters.
         """
         free, parts = self.free(), []
         means = {"weights": 0.0, "linear": linear}
@@ -239,7 +241,12 @@ class RBFN(Regressor):
         for name, value in free.items():
             mean, zero = means.get(name), torch.zeros_like(value)
             precision = _PRECISION[name] if mean is not None else 1e-6 if name in _AFFINE else 0.1
-            parts.append((value if mean is None else zero + mean, zero + precision))
+            parts.append(
+                (
+                    value if mean is None else zero + mean,
+                    zero + precision + (firm or {}).get(name, 0),
+                )
+            )
         centre, precisions = (flatten(part) for part in zip(*parts, strict=True))
         return Prior(centre, precisions, torch.zeros_like(centre).long(), strength)
 

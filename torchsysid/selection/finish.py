@@ -165,7 +165,10 @@ def _label(
             net.center_terms(model.rows(guides).preview.X)
     errors = FreeRunError(model, cut(guides, model.lead_in)).residuals()
     failed = [candidate for candidate in proposer.results if not candidate.models]
-    rows = [_row(c, proposer, c is chosen) for c in (*ranked, *failed)]
+    best: dict[Recipe, Candidate] = {}
+    for candidate in (*ranked, *failed):
+        best.setdefault(candidate.recipe, candidate)
+    rows = [_row(c, proposer, recipe == chosen.recipe) for recipe, c in best.items()]
     return model.trained_on(
         guides,
         family=chosen.recipe.family,
@@ -179,7 +182,8 @@ def _label(
 def _row(candidate: Candidate, proposer: Proposer, chosen: bool) -> dict[str, Any]:
     recipe, model = candidate.recipe, next(iter(candidate.models), None)
     if recipe.hidden:
-        structure = f"{recipe.order} states" + f", delay {list(recipe.delays)}" * any(recipe.delays)
+        structure = f"order {recipe.order}" + ", integrator" * recipe.integrator
+        structure += f", delay {list(recipe.delays)}" * any(recipe.delays)
     elif proposer.pins.lags:
         structure = "pinned lags"
     else:

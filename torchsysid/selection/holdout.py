@@ -18,6 +18,7 @@ FOLDS = 4
 SHORT = 2500  # up to this many samples, each of them is held out in turn
 LONGEST_BLOCK = 6000
 EXCERPT, PIECE = 10_000, 2500  # of the data that the search trains on
+SHORTEST_CYCLE = 200
 FORECAST = 5  # steps ahead at which a model without inputs is scored
 
 
@@ -41,8 +42,10 @@ class Fold(NamedTuple):
 class Holdout:
     """A long data set has one fold. A short one has several, which cover all of it.
 
+    Under a periodic input, one period counts as the data set, and a block is held out of each.
+
     Attributes:
-        records: All the data, without spikes or missing inputs.
+        records: The data, without spikes, missing inputs or surplus periods.
         folds: The ways to split it.
         window: The samples that start each scored run.
         scale: The outputs' standard deviations.
@@ -63,9 +66,15 @@ class Holdout:
                 f"identify needs at least 24 samples, 12 of them consecutive; got {total} and "
                 f"{longest}. Check that the arrays are (time, channel)."
             )
-        if total <= SHORT:
-            edges = np.linspace(0, total, FOLDS + 1).astype(int).tolist()
-            folds = [_fold(records, [edges[i : i + 2]]) for i in range(FOLDS)]
+        period = _period(records[0]) if len(records) == 1 else None
+        if period:  # repeats of a held-out stretch would give it away
+            total = period * max(min(total, EXCERPT) // period, 1)
+            records = [records[0][:total]]
+        cycle = period or total
+        if cycle <= (EXCERPT if period else SHORT):
+            edges = np.linspace(0, cycle, FOLDS + 1).astype(int)
+            laps = np.arange(0, total, cycle)[:, None]
+            folds = [_fold(records, (laps + edges[i : i + 2]).tolist()) for i in range(FOLDS)]
         else:
             size, middle = min(total // 8, LONGEST_BLOCK), 3 * total // 8
             folds = [_fold(records, [(middle, middle + size), (total - size, total)])]
@@ -101,6 +110,22 @@ def rms(errors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.nansum(errors**2, 0) / np.maximum((errors == errors).sum(0), 1))
 
 
+def _period(record: IOData) -> int | None:
+    """After how many samples the inputs repeat, if they do and that is at least `SHORTEST_CYCLE`."""
+    from scipy.fft import irfft, rfft
+
+    u = as_array(record.u[: 10 * EXCERPT])
+    u, n = (u - u.mean(0)) / (u.std(0) + 1e-300), len(u)
+    overlap = irfft(np.abs(rfft(u, 2 * n, axis=0)) ** 2, axis=0)[: 2 * n // 3].sum(1)
+    power = np.square(u).sum(1)
+    energy = (power.cumsum()[::-1] + power[::-1].cumsum()[::-1])[: len(overlap)] / 2
+    likeness = overlap / (energy + 1e-9)
+    again = np.flatnonzero((likeness > 0.97) & (np.minimum.accumulate(likeness) < 0.3))
+    if not len(again) or again[0] < SHORTEST_CYCLE:
+        return None
+    return int(again[0] + likeness[again[0] : 3 * again[0] // 2].argmax())
+
+
 def _fold(records: Sequence[IOData], ranges: Sequence[Sequence[int]]) -> Fold:
     """Hold out `ranges`, which count samples through all the records in turn."""
     train, held, offset = [], [], 0
@@ -115,5 +140,5 @@ def _fold(records: Sequence[IOData], ranges: Sequence[Sequence[int]]) -> Fold:
         train.append(record[at:])
         offset += len(record)
     train = [piece for piece in train if len(piece) > 2]
-    small = sum(map(len, train)) <= 1.3 * EXCERPT
+    small = sum(map(len, train)) <= 2 * EXCERPT
     return Fold(train, train if small else cut(train, 0, PIECE, EXCERPT), held)

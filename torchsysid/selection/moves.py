@@ -39,6 +39,7 @@ def prune(model: Any, records: list[IOData], recipe: Recipe, rng: Generator) -> 
     """Keep the centres that matter most, and let them and the linear part stand in."""
     flat, (V, _) = model.regressor.flat(), _visits(model, records)
     atoms = flat.atoms(flat.groups[0], V)
+    V[:, recipe.order - 1 :][:, :1] *= not recipe.integrator
     A, target = torch.cat([atoms, pad(V, (0, 1), value=1.0)], 1), atoms @ flat.weights
     kept = list(range(A.shape[1]))
     while True:
@@ -62,6 +63,7 @@ def widen(model: Any, records: list[IOData], recipe: Recipe, rng: Generator) -> 
     """Add a direction to the projection, along which the atoms are nearly flat to begin with."""
     flat = model.regressor.flat()
     direction = torch.from_numpy(rng.normal(size=(len(flat.projection), 1)))
+    direction[recipe.order - 1 :][:1] *= not recipe.integrator
     reach = 0.1 * flat.widths.abs().min()
     offsets = 2 * reach * torch.from_numpy(rng.normal(size=(len(flat.centers), 1)))
     grown = replace(
@@ -76,6 +78,7 @@ def deepen(model: StateSpace, records: list[IOData], recipe: Recipe, rng: Genera
     """Add a first state that filters the others, and that nothing depends on yet."""
     flat, pole = model.regressor.flat(), 1 - 10 ** rng.uniform(-2, 0.1)
     mix, step = torch.from_numpy(rng.normal(size=len(flat.linear))), min(1 - pole, 1.0)
+    mix[model.order - 1] *= not model.integrator
     linear = pad(flat.linear, (1, 0, 1, 0))
     linear[0, 0], linear[1:, 0] = pole / step, mix / mix.norm()
 
@@ -91,7 +94,7 @@ def deepen(model: StateSpace, records: list[IOData], recipe: Recipe, rng: Genera
         weights=pad(flat.weights, (1, 0)),
         projection=pad(flat.projection, (0, 0, 1, 0)),
     )
-    result = StateSpace(recipe.order, delay=model.delay).bind(records)
+    result = StateSpace(**model.settings() | {"order": recipe.order}).bind(records)
     result.put("examples", pad(model.examples, (1, 0)))
     result.put("precision", torch.block_diag(linear.new_ones(1, 1), model.precision))
     for name in ("noise", "mean", "std"):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchsysid.dynamics.growth import with_centers
+from torchsysid.dynamics.stability import excess
 from torchsysid.selection import moves
 from torchsysid.selection.holdout import Holdout
 from torchsysid.selection.recipe import Pins, Recipe
@@ -50,10 +51,12 @@ class Proposer:
         return sorted(usable, key=lambda candidate: candidate.rank)
 
     def leaders(self) -> list[Candidate]:
-        """The best candidate of each family and order, best first."""
+        """The best candidate of each family, and of each state-space order, best first."""
         niches: dict[tuple[str, int], Candidate] = {}
         for candidate in self.ranked():
-            niches.setdefault((candidate.recipe.family, candidate.recipe.order), candidate)
+            recipe = candidate.recipe
+            varied = recipe.family == "statespace" or len(self.families) == 1
+            niches.setdefault((recipe.family, recipe.order * varied), candidate)
         return list(niches.values())
 
     def jobs(self) -> Iterator[Job | None]:
@@ -113,6 +116,17 @@ class Proposer:
                     yield from self._fresh(Recipe("linear", order, self.delays, order + 1))
             if step > 2:
                 yield None
+        if self._drifts():
+            for order in range(2, min(self._knee(True) + 1, 6) + 1):
+                yield from self._fresh(Recipe("linear", order, delays, integrator=True))
+            yield None
+
+    def _drifts(self) -> bool:
+        """Whether a simple linear model has a mode that outlasts much of the data."""
+        models = [m for c in self.ranked("linear", hidden=True) for m in c.models if m.order <= 3]
+        radius = 1 - 2 / max(map(len, self.holdout.sample))
+        slow = [excess(model.loop(), radius)[0].size > 0 for model in models]
+        return sum(slow) > len(slow) / 2
 
     def _confirm_delays(self) -> Iterator[Job | None]:
         """Under a slow input, lag looks like dead time. Keep it only if it is clearly better."""
@@ -141,10 +155,12 @@ class Proposer:
                 recipe = Recipe(family, n, self.delays, n + (self.n_u == 1), *SIZES.get(family, ()))
                 yield from self._fresh(replace(recipe, **changes))
 
-        def hidden(n: int, projection: int) -> Iterator[Job]:
-            if job := self._from_linear(Recipe("statespace", n, (), 0, size, projection, prior)):
-                yield job
+        def hidden(n: int, projection: int, integrator: bool = False) -> Iterator[Job]:
+            recipe = Recipe("statespace", n, (), 0, size, projection, prior, integrator)
+            return filter(None, [self._from_linear(recipe)])
 
+        for n, projection in ((2, 1), (order, 2)):
+            yield from hidden(n, projection, integrator=True)
         yield from hidden(max(order, 2), 1)
         yield from narx("additive", 2, taps=1)
         yield from narx("additive", 2, taps=2)
@@ -167,7 +183,8 @@ class Proposer:
 
     def _from_linear(self, recipe: Recipe) -> Job | None:
         """Put centres on the linear state-space model that is nearest in order."""
-        linear = self.ranked("linear", hidden=True)
+        tried = self.ranked("linear", hidden=True)
+        linear = [c for c in tried if c.recipe.integrator == recipe.integrator]
         if not linear or "statespace" not in self.families:
             return None
         base = min(linear, key=lambda candidate: abs(candidate.recipe.order - recipe.order - 0.25))
@@ -202,7 +219,7 @@ class Proposer:
             order = recipe.order + int(rng.choice([-1, 0, 0, 1, 2]))
             size, projection = int(rng.choice([3, 6, 10])), int(rng.choice([1, 1, 2, 2, 3]))
             return self._from_linear(
-                Recipe("statespace", order, (), 0, size, projection, recipe.prior)
+                replace(recipe, family="statespace", order=order, size=size, projection=projection)
             )
 
         changes: dict[str, dict[str, Any]] = {

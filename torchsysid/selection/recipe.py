@@ -31,6 +31,7 @@ class Recipe:
         size: The number of centres, or a polynomial's degree.
         projection: The number of directions in which an RBFN is nonlinear.
         prior: The strength of the regularisation.
+        integrator: As in `StateSpace`.
     """
 
     family: str
@@ -40,6 +41,7 @@ class Recipe:
     size: int = 0
     projection: int = 0
     prior: float = 1.0
+    integrator: bool = False
 
     @property
     def hidden(self) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from torchsysid.data.lags import Lags
-from torchsysid.data.record import Records, as_records
+from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.spikes import despike
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import SolverError
@@ -92,7 +92,7 @@ def identify(
         screened = [despike(record) for record in records]
         guides = [record for record, _ in screened]
         holdout = Holdout.of(guides, max_warmup)
-        budget = min(effort * _budget(holdout), 0.8 * (time_limit or math.inf))
+        budget = min(effort * _budget(guides), 0.8 * (time_limit or math.inf))
         proposer = Proposer(holdout, pins, _dead_times(holdout, pins), budget, seed)
         with progress_bar("Identifying", 1.0, progress) as bar:
             search = Search(proposer, clock, pool, bar)
@@ -118,9 +118,9 @@ def identify(
     return model.to(device or given[0].y.device)
 
 
-def _budget(holdout: Holdout) -> float:
+def _budget(records: Sequence[IOData]) -> float:
     """The nominal core-seconds that the search may spend."""
-    values = sum(map(len, holdout.records)) * holdout.records[0].n_y
+    values = sum(map(len, records)) * records[0].n_y
     return float(np.interp(math.log10(values), [2, 3, 3.7, 4.3], [3, 12, 30, 45]))
 
 

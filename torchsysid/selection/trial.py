@@ -149,7 +149,8 @@ class Trial:
             if sibling:  # a linear model forgets its start once it has converged
                 return copy.deepcopy(sibling)
             self.work += 0.05
-            blank = StateSpace(recipe.order, 0, delay=recipe.delays).bind(self.holdout.records)
+            blank = StateSpace(recipe.order, 0, delay=recipe.delays, integrator=recipe.integrator)
+            blank.bind(self.holdout.records)
             return linear_model(blank, records, partial(self._train, records))
         lags = self.pins.lags_of(recipe, records[0].input_names)
         if recipe.family in ("linear", "rbfn"):
