@@ -37,5 +37,9 @@ class ModelFileError(SysIdError, ValueError):
     """A model file is damaged, foreign or from a newer release."""
 
 
+class MissingFileError(ModelFileError, FileNotFoundError):
+    """There is no model file at the given path."""
+
+
 class MissingExtraError(SysIdError, ImportError):
     """An optional library is not installed."""

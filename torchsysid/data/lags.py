@@ -1,6 +1,6 @@
 """Which past samples a model looks at."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -61,8 +61,9 @@ def tap_names(taps: Sequence[Tap], channels: Sequence[str]) -> list[str]:
 def _expand(spec: Any, side: str, least: int) -> tuple[int, ...]:
     if isinstance(spec, Integral) and int(spec) >= 0:
         return tuple(range(1, int(spec) + 1))
-    if hasattr(spec, "__iter__") and all(isinstance(n, Integral) and int(n) >= least for n in spec):
-        return tuple(sorted({int(lag) for lag in spec}))
+    lags: list[Any] = list(spec) if isinstance(spec, Iterable) else [None]
+    if all(isinstance(lag, Integral) and int(lag) >= least for lag in lags):
+        return tuple(sorted(set(map(int, lags))))
     raise SettingError(
         f"Lags of {side} must be a count or a list of integers of at least {least}, got {spec!r}."
     )

@@ -103,7 +103,11 @@ class IOData:
 
     def to(self, device: torch.device | str | None) -> Self:
         """The same record on another device."""
-        return self if device is None else self._with(self.u.to(device), self.y.to(device))
+        if device is None:
+            return self
+        other = self._with(self.u.to(device), self.y.to(device))
+        other.on_disk = self.on_disk and other.y.is_cpu
+        return other
 
     def rename(
         self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
@@ -166,7 +170,7 @@ def labels(values: Any) -> Names | None:
     if not hasattr(values, "to_numpy"):
         return None
     found = list(values.columns) if hasattr(values, "columns") else [getattr(values, "name", None)]
-    return tuple(found) if all(isinstance(name, str) for name in found) else None
+    return tuple(map(str, found)) if all(isinstance(name, str) for name in found) else None
 
 
 def by_name(values: Tensor, have: Sequence[str] | None, want: Sequence[str], side: str) -> Tensor:
@@ -191,7 +195,7 @@ def by_name(values: Tensor, have: Sequence[str] | None, want: Sequence[str], sid
 
 def _signal(values: Any, what: str) -> Tensor:
     mapped = isinstance(values, np.memmap) and values.dtype in (np.float32, np.float64)
-    if mapped and values.ndim in (1, 2) and min(values.strides) > 0:
+    if mapped and values.ndim in (1, 2) and values.flags.aligned and min(values.strides) > 0:
         with warnings.catch_warnings(action="ignore"):  # torch objects to read-only memory
             signal = torch.from_numpy(values if values.ndim == 2 else values[:, None])
     else:

@@ -155,7 +155,8 @@ class LaggedRows(Rows):
         self.feedback = sum(tap.channel < records[0].n_y for tap in taps)
         self.features = scaling.pick([tap.channel for tap in taps])
         self.targets = scaling.pick(slice(records[0].n_y))
-        pairs = zip(records, instruments or [None] * len(records), strict=True)
+        partners: Sequence[Any] = instruments or [None for _ in records]
+        pairs = zip(records, partners, strict=True)
         self.pairs = [pair for pair in pairs if len(pair[0]) > self.reach]
         if not self.pairs:
             raise DataError(
@@ -185,8 +186,8 @@ class LaggedRows(Rows):
 
     def _cut(self, record: IOData, instrument: IOData | None, times: slice | Tensor) -> Block:
         X = self.features.apply(lagged(record, self.taps, times))
-        Z = instrument and self.features.apply(lagged(instrument, self.taps, times))
-        block = Block(X, self.targets.apply(record.y[times]), Z)  # type: ignore[arg-type]
+        Z = self.features.apply(lagged(instrument, self.taps, times)) if instrument else None
+        block = Block(X, self.targets.apply(record.y[times]), Z)
         parts = [part for part in block if part is not None]
         if not torch.stack([part.sum() for part in parts]).sum().isnan():
             return block

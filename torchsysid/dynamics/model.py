@@ -82,6 +82,8 @@ class DynamicModel(FittedModule):
     def _bind(self, records: Sequence[IOData], wiring: Wiring) -> None:
         """Take the channels and their statistics from the training data."""
         first = records[0]
+        if len(found := set(ranks.each((first.input_names, first.output_names)))) > 1:
+            raise DataError(f"All ranks must hold the same channels in one order, got {found}.")
         for channel, name in enumerate(first.output_names):
             absent = all(_all_missing(record.y[:, channel]) for record in records)
             if all(ranks.each(absent)):
@@ -139,8 +141,8 @@ class DynamicModel(FittedModule):
 
     def wiring(self) -> Wiring:
         """How the regressor is wired into the loop."""
-        live, indices = self._fact("live"), (self.features, self.shifts)
-        return Wiring(*(i.numpy(force=True) for i in indices), live, self.n_u, self.n_y)  # type: ignore[call-arg]
+        features, shifts = (index.numpy(force=True) for index in (self.features, self.shifts))
+        return Wiring(features, shifts, self._fact("live"), self.n_u, self.n_y)
 
     @property
     def built_in(self) -> bool:
@@ -152,8 +154,10 @@ class DynamicModel(FittedModule):
         """The regressor's flat form, between physical units."""
         self._fact("live")
         if not self.built_in:
+            kind = type(self.regressor).__name__
             raise SettingError(
-                f"This needs an RBFN, LSSVM or SVR as regressor, not {type(self.regressor).__name__}."
+                f"This needs an RBFN, LSSVM or SVR as regressor, not {kind}. Your own module "
+                "can be simulated, stepped, and trained on free runs by tsi.FreeRun."
             )
         return self.regressor.flat().within(*self._scalings())  # type: ignore[operator]
 
@@ -198,7 +202,7 @@ class DynamicModel(FittedModule):
                 f"got {tuple(state.shape)} and {tuple(u.shape)}."
             )
         if state.shape[:-1] != u.shape[:-1]:
-            batch = torch.broadcast_tensors(state.sum(-1), u.sum(-1))[0].shape
+            batch = _batch_shape(state, u, 1)
             state, u = state.expand(*batch, n), u.expand(*batch, n_u)
         return self._step(state, u, self._scalings())
 
@@ -329,14 +333,20 @@ class DynamicModel(FittedModule):
         return by_name(signal, labels(values), names, side)
 
 
-def _batched(u: Tensor, y: Tensor) -> tuple[torch.Size, Tensor, Tensor]:
-    """The common batch shape, and both signals with one batch axis."""
+def _batch_shape(a: Tensor, b: Tensor, axes: int) -> torch.Size:
+    """The shape that two tensors broadcast to, leaving out their last `axes`."""
+    empty: Any = (..., *[slice(0)] * axes)
     try:
-        batch = torch.broadcast_tensors(u[..., :0, :0], y[..., :0, :0])[0].shape[:-2]
+        return torch.broadcast_tensors(a[empty], b[empty])[0].shape[:-axes]
     except RuntimeError:
         raise DataError(
-            f"The batch shapes of {tuple(u.shape)} and {tuple(y.shape)} differ."
+            f"The batch shapes of {tuple(a.shape)} and {tuple(b.shape)} differ."
         ) from None
+
+
+def _batched(u: Tensor, y: Tensor) -> tuple[torch.Size, Tensor, Tensor]:
+    """The common batch shape, and both signals with one batch axis."""
+    batch = _batch_shape(u, y, 2)
     u, y = (v.expand(*batch, -1, -1).reshape(math.prod(batch), *v.shape[-2:]) for v in (u, y))
     return batch, u, y
 

@@ -18,7 +18,7 @@ from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.wiring import Wiring, register
 from torchsysid.errors import DataError, NotFittedError, SettingError
 from torchsysid.regressors.base import Regressor
-from torchsysid.regressors.custom import fit_module
+from torchsysid.regressors.custom import fit_module, require_shapes
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array, as_tensor
 
@@ -86,10 +86,9 @@ class NARX(DynamicModel):
             records = self.prepare(data, device)
             options: dict[str, Any] = {}
             if getattr(self.regressor, "trains", True) and log_dir is not None:
-                held = validation and [r.to(self.mean.device) for r in self.match(validation)]
                 options = {
                     "log_dir": log_dir,
-                    "validation": held and self.rows(held),
+                    "validation": validation and self.rows(validation),
                     "names": self.output_names,
                     "units": self._scalings()[1],
                 }
@@ -135,8 +134,8 @@ class NARX(DynamicModel):
 
     def rows(self, data: Records, instruments: Sequence[IOData] | None = None) -> LaggedRows:
         """The regression rows of some data, as the regressor sees them."""
-        names = self.regressor_names
-        return LaggedRows(self.match(data), self.taps, self._units(), names, instruments)
+        records = [record.to(self.mean.device) for record in self.match(data)]
+        return LaggedRows(records, self.taps, self._units(), self.regressor_names, instruments)
 
     def _units(self) -> Scaling:
         typical = Scaling(self.mean, self.std)
@@ -174,7 +173,9 @@ class NARX(DynamicModel):
             signals = [None if v is None else as_tensor(v, "u and y0") for v in (u, y)]
             u, y = (v if v is None else v.new_zeros(17, *v.shape[1:][-1:]) for v in signals)
             u = IOData(u=u, y=y)
-        self.prepare(u)
+        with self._fitting():
+            self.prepare(u, next(self.regressor.parameters(), self.mean).device)
+            require_shapes(self.regressor, self.mean[self.channels].expand(2, -1), self.n_y)
 
     def _state_after(self, u: Tensor, y: Tensor) -> Tensor:
         n = y.shape[1]

@@ -5,14 +5,14 @@ from typing import Any
 import lightning
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
 from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.scaling import Scaling
 from torchsysid.data.spikes import despike
 from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX
 from torchsysid.errors import DataError, SettingError
+from torchsysid.regressors.custom import require_shapes
 from torchsysid.support.checks import require_count
 from torchsysid.training.arla import ARLA, OptimizerChoice
 from torchsysid.training.board import Channels
@@ -28,7 +28,8 @@ class Windows(lightning.LightningDataModule):
         validation: Likewise; its windows do not overlap.
         length: Samples in a window, the warm-up included.
         stride: The distance between training windows; by default a quarter of their length.
-        batch_size: Windows in a batch.
+        batch_size: Windows in a batch, on each rank.
+        seed: For the order of the windows, which otherwise depends on the epoch alone.
     """
 
     def __init__(
@@ -38,39 +39,47 @@ class Windows(lightning.LightningDataModule):
         length: int = 64,
         stride: int | None = None,
         batch_size: int = 64,
+        seed: int = 0,
     ) -> None:
         super().__init__()
         for name, count in {"length": length, "stride": stride, "batch_size": batch_size}.items():
             require_count(name, count)
-        self.records, self.batch_size = as_records(train), batch_size
-        held = as_records([self.records[0], *as_records(validation)])[1:] if validation else []
-        self.train = _windows(self.records, length, stride or max(length // 4, 1))
-        self.validation = held and _windows(held, length, length)
+        require_count("seed", seed, least=0)
+        self.length, self.stride = length, stride or max(length // 4, 1)
+        self.batch_size, self.seed = batch_size, seed
+        own = as_records(train)
+        both = as_records([*own, *(as_records(validation) if validation else [])])
+        screened = [despike(record)[0] for record in both]
+        self.records, self.held = screened[: len(own)], screened[len(own) :]
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return DataLoader(self.train, self.batch_size, shuffle=True)
+        return self._loader(self.records, self.stride, shuffle=True)
 
     def val_dataloader(self) -> Any:
-        return self.validation and DataLoader(self.validation, self.batch_size)
+        return self.held and self._loader(self.held, self.length, shuffle=False)
 
-
-def _windows(records: list[IOData], length: int, stride: int) -> Any:
-    parts = [despike(record)[0][span] for record in records for span in record.stretches()]
-    windows = [
-        (part.u[start : start + length], part.y[start : start + length])
-        for part in parts
-        for start in range(0, len(part) - length + 1, stride)
-    ]
-    if not windows:
-        raise DataError(f"No stretch of the data holds a window of {length}. Lower length.")
-    return windows
+    def _loader(self, records: list[IOData], stride: int, shuffle: bool) -> DataLoader[Any]:
+        windows: Any = [
+            (record.u[start : start + self.length], record.y[start : start + self.length])
+            for record in records
+            for span in record.stretches()
+            for start in range(span.start, span.stop - self.length + 1, stride)
+        ]
+        if not windows:
+            raise DataError(
+                f"No stretch of the data holds a window of {self.length}. Lower length."
+            )
+        ranks = (self.trainer.world_size, self.trainer.global_rank) if self.trainer else (1, 0)
+        sampler: Any = DistributedSampler(windows, *ranks, shuffle, self.seed)
+        return DataLoader(windows, self.batch_size, sampler=sampler, generator=torch.Generator())
 
 
 class FreeRun(ARLA):
     """Trains a dynamic model on the free-run error of the windows from `Windows`.
 
     Args:
-        net: The model. A `NARX` that is not fitted takes its channels from the data module.
+        net: The model. If it is not fitted, a `NARX` around a ready module takes its channels
+            and scaling from the data module, and any other model is fitted to it first.
         optimizer: `"adam"`, or a function from parameters to an optimiser.
         lr: The learning rate.
         robust: As in `ARLA`.
@@ -92,20 +101,30 @@ class FreeRun(ARLA):
                 'FreeRun takes "adam", or "gd" with an lr. For "lm", use tsi.refine.'
             )
         super().__init__(net, optimizer, lr, robust)
-        self.warmup = warmup
+        require_count("warmup", warmup, least=net.warmup)
+        self.warmup = warmup or net.warmup
 
     def setup(self, stage: str) -> None:
-        model = self.net
-        if isinstance(model, NARX) and not model.facts:
-            with self.together():
-                rows = model.rows(model.prepare(self.trainer.datamodule.records))  # type: ignore[attr-defined]
-                if not getattr(model.regressor, "fitted", True):
-                    model.regressor.fit_rows(rows)  # type: ignore[operator]
+        model: Any = self.net
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, Windows):
+            if data.length <= self.warmup:
+                raise SettingError(f"Windows must be longer than the warm-up of {self.warmup}.")
+            if not model.facts and getattr(model.regressor, "fitted", True):
+                X, Y, _ = model.rows(model.prepare(data.records)).sample(2)
+                require_shapes(model.regressor.to(X.device), X, Y.shape[1])
+            elif not model.facts:
+                model.fit(data.records)
+            data.records, data.held = (
+                model.match(data.records),
+                data.held and model.match(data.held),
+            )
+        model.train()
         units = Scaling(torch.zeros_like(model.std), model.std).pick(slice(model.n_y))
         self.channels = Channels(model.output_names, units)
 
     def compare(self, batch: Any) -> tuple[Tensor, Tensor]:
-        n, scale = self.warmup or self.net.warmup, self.net.std[: self.net.n_y]
+        n, scale = self.warmup, self.net.std[: self.net.n_y]
         u, y = batch
         usable = ~y[:, :n].isnan().all(1).any(1) if n else slice(None)
         u, y = u[usable], y[usable].to(scale)
@@ -114,5 +133,7 @@ class FreeRun(ARLA):
 
     def on_train_end(self) -> None:
         super().on_train_end()
-        with self.together():
-            self.net.trained_on(getattr(self.trainer.datamodule, "records", self.net.recordings))  # type: ignore[attr-defined]
+        data = getattr(self.trainer, "datamodule", None)
+        if records := data.records if isinstance(data, Windows) else self.net.recordings:
+            self.net.trained_on(records)
+        self.net.eval()

@@ -19,10 +19,14 @@ def as_tensor(values: Any, what: str, like: Tensor | None = None) -> Tensor:
     """
     if not isinstance(values, Tensor):
         try:
+            found = getattr(values, "dtypes", [])
+            for dtype in [values.dtype] if hasattr(values, "dtype") else found:
+                if getattr(dtype, "kind", "f") in "cmM":
+                    raise TypeError(f"they are {dtype}")
             if hasattr(values, "to_numpy"):
                 values = values.astype("float64").to_numpy()
             if np.ma.isMaskedArray(values):
-                values = values.astype(np.float64).filled(np.nan)
+                values = np.ma.filled(values.astype(np.float64), np.nan)
             if np.iscomplexobj(values):
                 raise TypeError("they are complex")
             values = torch.from_numpy(np.array(values, dtype=np.float64, order="C"))
@@ -65,7 +69,7 @@ def require_positive(name: str, value: Any, or_zero: bool = False) -> None:
     """Accept `None` (chosen automatically) or a finite number above zero."""
     if value is None:
         return
-    if not (isinstance(value, Real) and math.isfinite(value) and value >= 0 and (value or or_zero)):
+    if not (isinstance(value, Real) and 0 <= float(value) < math.inf and (value or or_zero)):
         bound = "zero or positive" if or_zero else "positive"
         raise SettingError(f"{name} must be a finite {bound} number, got {value!r}.")
 

@@ -5,11 +5,14 @@ from dataclasses import fields, is_dataclass
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from torchsysid.support.module import FittedModule
 
 
 def encode(value: Any) -> Any:
     """Dataclasses and modules become `{"class": name, **arguments}`; code becomes `None`."""
+    value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, FittedModule):
         arguments = value.settings()
     elif is_dataclass(value):

@@ -6,19 +6,27 @@ from typing import Any
 
 import lightning
 import torch
+from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor, nn
 
-from torchsysid.errors import DivergenceError, SettingError
+from torchsysid.errors import DataError, DivergenceError, SettingError
 from torchsysid.support import ranks
-from torchsysid.support.checks import require_choice, require_positive
+from torchsysid.support.checks import require_choice, require_finite, require_positive
 from torchsysid.training import board
 from torchsysid.training.descent import Descent
 from torchsysid.training.levenberg import LevenbergMarquardt
 from torchsysid.training.loss import Annealing, logistic_loss
-from torchsysid.training.objective import SAMPLE, ModuleObjective, Objective, Plan, Stage
+from torchsysid.training.objective import SAMPLE, ModuleObjective, Objective, Plan, Stage, flatten
 
 OptimizerChoice = str | Callable[[Iterable[Any]], torch.optim.Optimizer]
 _OPTIMIZERS = {"gd": torch.optim.SGD, "adam": torch.optim.Adam}
+
+
+class Planned:
+    """A `Plan` as an epoch's only batch. Lightning would copy a bare one, objectives and all."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
 
 class ARLA(lightning.LightningModule):
@@ -44,6 +52,7 @@ class ARLA(lightning.LightningModule):
         robust: bool = True,
     ) -> None:
         super().__init__()
+        optimizer = "lm" if optimizer is LevenbergMarquardt else optimizer
         if not callable(optimizer):
             require_choice("optimizer", optimizer, ("lm", *_OPTIMIZERS))
         require_positive("lr", lr)
@@ -59,6 +68,8 @@ class ARLA(lightning.LightningModule):
         self.quiet = False  # set for runs that nobody watches, to save the cost of logging
         self._batches: list[Any] = []
         self._seen = {"train": board.Tally(), "val": board.Tally()}
+        self._shown: tuple[str, board.Tally, board.Channels] | None = None
+        self._counted = False
 
     @property
     def beta(self) -> Tensor:
@@ -72,10 +83,32 @@ class ARLA(lightning.LightningModule):
         """The standardised targets and errors of a batch, as `(rows, outputs)`."""
         if isinstance(batch, Objective):
             return batch.targets(), batch.residuals()
-        modelled = self.net(batch[0])
-        measured = batch[1].to(modelled).reshape(modelled.shape)
-        scale = getattr(self.net, "y_scale", 1.0)
-        return (measured / scale).flatten(0, -2), ((measured - modelled) / scale).flatten(0, -2)
+        X, Y = self._rows([batch])
+        modelled, scale = self.net(X), getattr(self.net, "y_scale", 1.0)
+        if modelled.shape != Y.shape:
+            raise DataError(
+                f"The network returns {tuple(modelled.shape)} for targets of {tuple(Y.shape)}. "
+                "Both must be (rows, outputs)."
+            )
+        return Y / scale, (Y - modelled) / scale
+
+    def _rows(self, batches: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        """Batches as one pair of matrices, in the network's precision."""
+        if not all(len(batch) == 2 and isinstance(batch[0], Tensor) for batch in batches):
+            raise DataError("Batches must be (X, Y) pairs: use DataLoader(TensorDataset(X, Y)).")
+        X, Y = (torch.cat(parts) for parts in zip(*batches, strict=True))
+        X = X[:, None] if X.ndim == 1 else X
+        if Y.shape[: X.ndim - 1] != X.shape[:-1]:
+            raise DataError(
+                f"A batch must be (rows, features) and (rows, outputs), got {tuple(X.shape)} and "
+                f"{tuple(Y.shape)}."
+            )
+        dtype = next((p.dtype for p in self.net.parameters()), torch.float64)
+        X, Y = X.flatten(0, -2).to(dtype), Y.reshape(X.shape[:-1].numel(), -1).to(dtype)
+        if not self.current_epoch:
+            require_finite(X, "A batch's X")
+            require_finite(Y, "A batch's Y", allow_nan=True)
+        return X, Y
 
     def setup(self, stage: str) -> None:
         # This runs before a checkpoint is restored, so it cannot overwrite resumed weights.
@@ -83,7 +116,7 @@ class ARLA(lightning.LightningModule):
         if stage == "fit" and hasattr(net, "initialize") and not net.fitted:
             loader: Any = self.trainer.fit_loop._data_source.dataloader()
             with self.together():
-                net.initialize(*_join(list(loader)))
+                net.initialize(*self._rows(list(loader)))
 
     def together(self) -> AbstractContextManager[None]:
         """The context in which sums run over all of the Trainer's ranks."""
@@ -96,60 +129,83 @@ class ARLA(lightning.LightningModule):
         build: Any = self.optimizer if callable(self.optimizer) else _OPTIMIZERS[self.optimizer]
         return build(parameters, **({"lr": self.lr} if self.lr else {}))
 
+    def on_train_start(self) -> None:
+        with self.together():
+            if len(set(counts := ranks.each(self.trainer.num_training_batches))) > 1:
+                raise DataError(
+                    f"The ranks have {counts} batches, and Lightning would wait forever. Give "
+                    "them equally many; their sizes may differ."
+                )
+        self._batches, self._seen["train"] = [], board.Tally()
+        self.trainer.should_stop |= self.descent.facts["done"]  # a finished plan was resumed
+
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
-        last = self.trainer.is_last_batch or batch_idx + 1 >= self.trainer.num_training_batches
         with self.together():
             if self.automatic_optimization:
-                return self._first_order(batch, last)
+                return self._first_order(batch)
             self._batches.append(batch)
-            if last:
+            if self._ends_epoch(batch_idx):
                 self._second_order()
         return None
 
-    def _first_order(self, batch: Any, last: bool) -> Tensor:
+    def _ends_epoch(self, batch_idx: int) -> bool:
+        return self.trainer.is_last_batch or batch_idx + 1 >= self.trainer.num_training_batches
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        self._counted = False
+
+    def _first_order(self, batch: Any) -> Tensor:
         targets, errors = self.compare(batch)
-        annealing, seen = self.descent.annealing, self._seen["train"]
-        if not annealing.facts["clock"]:
-            annealing.advance(ranks.joined(errors.detach()[:SAMPLE].double()))
-            if self.optimizer == "gd" and self.lr is None:
+        if not self._counted:  # optimisers such as L-BFGS evaluate a batch several times
+            if not self.descent.annealing.facts["clock"]:
+                self.descent.annealing.advance(ranks.joined(errors.detach()[:SAMPLE].double()))
+            if self.optimizer == "gd" and self.lr is None and not self.global_step:
                 self.trainer.optimizers[0].param_groups[0]["lr"] = self._safe_rate(batch)
-        seen.add(targets, errors, self.beta)
-        loss = logistic_loss(errors, self.beta).mean(0).sum()
-        if last:
-            if not loss.isfinite():
-                raise DivergenceError(f"Training diverged in epoch {self.current_epoch}. Lower lr.")
-            # Lowered here rather than at the next epoch's start, so that checkpoints hold it.
-            sample = ranks.joined(seen.errors())
+            self._seen["train"].add(targets, errors, self.beta)
+            self._counted = True
+        # DDP averages over ranks, so each divides by their mean number of rows, not by its own.
+        rows = ranks.total(torch.tensor(len(errors))).clamp_min(1) / self.trainer.world_size
+        return logistic_loss(errors, self.beta).sum() / rows
+
+    def optimizer_step(self, epoch: int, batch_idx: int, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(epoch, batch_idx, *args, **kwargs)
+        if not self._ends_epoch(batch_idx):
+            return
+        # β is lowered here rather than at the next epoch's start, so that checkpoints hold it.
+        with self.together():
+            sample = ranks.joined(self._seen["train"].errors())
+            if sample.isinf().any() or not flatten([*self.net.parameters()]).isfinite().all():
+                raise DivergenceError(f"Training diverged in epoch {epoch}. Lower lr.")
             self._report("train")
-            annealing.advance(sample)
-        return loss
+        self.descent.annealing.advance(sample)
 
     def _second_order(self) -> None:
         batches, self._batches = self._batches, []
-        plan = batches[0]
-        if not isinstance(plan, Plan):
-            objective = self._objective(batches)
+        if planned := isinstance(batches[0], Planned):
+            plan = batches[0].plan
+        else:
+            objective = self._objective(*self._rows(batches))
             plan = Plan([Stage(lambda: objective, 1)])
         objective, errors = self.descent.epoch(plan, self.optimizers())
+        self.descent.facts["done"] &= planned  # on batches, the Trainer decides
+        self.trainer.should_stop |= self.descent.facts["done"]
         if not self.quiet:
             self._seen["train"].add(objective.targets(), errors, self.beta)
             self._report("train")
-        self.trainer.should_stop |= plan is batches[0] and self.descent.facts["done"]
 
-    def _objective(self, batches: Sequence[Any]) -> Objective:
-        X, Y = _join(batches)
+    def _objective(self, X: Tensor, Y: Tensor) -> Objective:
         net: Any = self.net
+        if not self.current_epoch:
+            self.compare((X[:2], Y[:2]))  # checks the shapes, which compiled code does not
         return net.objective(X, Y) if hasattr(net, "objective") else ModuleObjective(net, X, Y)
 
     @torch.no_grad()
     def _safe_rate(self, batch: Any) -> float:
-        objective = self._objective([[part[:: 1 + len(part) // 512] for part in batch]])
+        objective = self._objective(*(p[:: 1 + len(p) // 512] for p in self._rows([batch])))
         if sum(p.numel() for p in objective.parameters) > 5000:
             raise SettingError("This network is too large for an automatic rate. Pass lr=.")
-        matrix = objective.normal_equations(self.beta + torch.inf)[0] / len(objective)
-        return self.trainer.world_size / float(
-            torch.linalg.eigvalsh(ranks.total(matrix)[:-1, :-1])[-1]
-        )
+        curvature = ranks.total(objective.normal_equations(self.beta + torch.inf)[0])[:-1, :-1]
+        return sum(ranks.each(len(objective))) / float(torch.linalg.eigvalsh(curvature)[-1])
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         self._seen["val"].add(*self.compare(batch), self.descent.annealing.start, self.beta)
@@ -162,24 +218,19 @@ class ARLA(lightning.LightningModule):
         seen, self._seen[split] = self._seen[split], board.Tally()
         if self.quiet or self.trainer.sanity_checking:
             return
-        channels = self.channels or board.Channels.of(self.net, seen.errors().shape[1])
+        channels = self.channels or board.Channels.of(self.net, seen.sums.shape[1])
         scalars = seen.scalars(split, channels)
         if split == "train":
             scalars |= channels.label("beta", self.beta)
-        # The ranks have already agreed on these values; the maximum only tells Lightning so.
-        self.log_dict(
-            scalars, on_step=False, on_epoch=True, batch_size=1, sync_dist=True, reduce_fx="max"
-        )
-        self._last = split, seen, channels
+        if self.trainer.state.fn == TrainerFn.FITTING:
+            board.publish(self.trainer, scalars, f"{split}_rmse")
+        else:  # the ranks already agree on these values; the maximum only tells Lightning so
+            self.log_dict(scalars, sync_dist=True, reduce_fx="max")
+        self._shown = split, seen, channels
         if split == "train" and self.current_epoch.bit_count() <= 1:
             board.draw_histograms(self.loggers, self.net, self.current_epoch)
 
     def on_train_end(self) -> None:
-        if hasattr(self, "_last"):
+        if self._shown and self.trainer.is_global_zero:
             board.draw_histograms(self.loggers, self.net, self.current_epoch)
-            board.draw_fit(self.loggers, *self._last, self.current_epoch)
-
-
-def _join(batches: Sequence[Any]) -> tuple[Tensor, Tensor]:
-    X, Y = (torch.cat(parts) for parts in zip(*batches, strict=True))
-    return X.flatten(0, -2), Y.reshape(X.shape[:-1].numel(), -1)
+            board.draw_fit(self.loggers, *self._shown, self.current_epoch)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from lightning import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor, nn
 
@@ -69,6 +70,21 @@ class Tally:
             f"{split}_loss": float(loss.sum()),
             f"{split}_downweighted": float(beyond.mean()),
         }
+
+
+def publish(trainer: Trainer, scalars: dict[str, float], headline: str) -> None:
+    """Hand an epoch's scalars to the callbacks and loggers, and one to the progress bar.
+
+    `LightningModule.log` does the same at a cost that grows with the square of their number, and
+    that exceeds a small network's whole epoch.
+    """
+    values = torch.tensor(list(scalars.values()), dtype=torch.float64)
+    tensors = dict(zip(scalars, values, strict=True))
+    trainer.callback_metrics.update(tensors)
+    trainer.logged_metrics.update(tensors)
+    trainer.progress_bar_metrics[headline] = scalars[headline]
+    for logger in trainer.loggers:
+        logger.log_metrics(scalars, trainer.current_epoch)
 
 
 def draw_histograms(loggers: Sequence[Any], net: nn.Module, epoch: int) -> None:

@@ -8,18 +8,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import lightning
 import torch
-from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import nn
 
 from torchsysid.data.scaling import Scaling
+from torchsysid.support import ranks
+from torchsysid.support.environment import kept_environment
 from torchsysid.support.progress import progress_bar
 from torchsysid.support.threads import workers
-from torchsysid.training.arla import ARLA
-from torchsysid.training.board import Channels
 from torchsysid.training.objective import ModuleObjective, Objective, Plan
+
+with kept_environment():  # importing Lightning sets variables and draws random numbers
+    from lightning import Trainer
+    from lightning.pytorch.callbacks import LambdaCallback
+    from lightning.pytorch.loggers import TensorBoardLogger
+    from lightning.pytorch.plugins.environments import LightningEnvironment
+    from lightning.pytorch.utilities import rank_zero_only
+
+    from torchsysid.training.arla import ARLA, Planned
+    from torchsysid.training.board import Channels
 
 
 def train(
@@ -42,21 +49,22 @@ def train(
     module.quiet = log_dir is None
     if names is not None and units is not None:
         module.channels = Channels.of(net, len(names)).within(names, units)
-    batches = _Batches([work] if isinstance(work, Plan) else work)
-    watched = None if validation is None or log_dir is None else _Batches([validation])
-    with _contained(), progress_bar("Training", epochs) as bar, ExitStack() as stack:
-        if isinstance(work, Plan) and not isinstance(work.objective(0), ModuleObjective):
+    batches = Batches([Planned(work)] if isinstance(work, Plan) else work)
+    watched = None if validation is None or log_dir is None else Batches([validation])
+    logger: Any = False
+    if log_dir is not None and ranks.rank() == 0:
+        logger = TensorBoardLogger(os.fspath(log_dir), "", default_hp_metric=False)
+    with _contained(device), progress_bar("Training", epochs) as bar, ExitStack() as stack:
+        if not isinstance(work, Plan):
+            stack.enter_context(ranks.alone())  # every rank holds all of the batches
+        elif not isinstance(work.objective(0), ModuleObjective):
             stack.enter_context(workers())
-        trainer = lightning.Trainer(
+        trainer = Trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
             max_epochs=epochs,
-            logger=log_dir is not None and TensorBoardLogger(log_dir, "", default_hp_metric=False),
-            callbacks=[
-                lightning.pytorch.callbacks.LambdaCallback(
-                    on_train_epoch_end=lambda *_: bar.update()
-                )
-            ],
+            logger=logger,
+            callbacks=[LambdaCallback(on_train_epoch_end=lambda *_: bar.update())],
             plugins=[LightningEnvironment()],
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -75,7 +83,7 @@ def train(
     return {"epochs": trainer.current_epoch, "beta": module.beta.tolist()}
 
 
-class _Batches:
+class Batches:
     """A loader that, unlike a `DataLoader`, leaves the global generator alone."""
 
     def __init__(self, batches: Sequence[Any]) -> None:
@@ -89,7 +97,7 @@ class _Batches:
 
 
 @contextmanager
-def _contained() -> Iterator[None]:
+def _contained(device: torch.device) -> Iterator[None]:
     """Silence Lightning's banners, and undo what it does to the process."""
     with ExitStack() as stack:
         for name in ("lightning.pytorch", "lightning.fabric"):
@@ -100,14 +108,14 @@ def _contained() -> Iterator[None]:
         warnings.filterwarnings("ignore", module="lightning")
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
-        environment, handler = dict(os.environ), signal.getsignal(signal.SIGINT)
-        benchmark = torch.backends.cudnn.benchmark
+        stack.enter_context(kept_environment())
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+        for owner, name in ((torch.backends.cudnn, "benchmark"), (rank_zero_only, "rank")):
+            stack.callback(setattr, owner, name, getattr(owner, name))
+        handler = signal.getsignal(signal.SIGINT)
         try:
             yield
         finally:
-            for name in os.environ.keys() - environment.keys():
-                del os.environ[name]
-            os.environ.update({k: v for k, v in environment.items() if os.environ.get(k) != v})
             if signal.getsignal(signal.SIGINT) is not handler:
                 signal.signal(signal.SIGINT, handler)
-            torch.backends.cudnn.benchmark = benchmark

@@ -1,0 +1,120 @@
+"""`NARX.fit` with an RBFN under a Trainer of your own, for checkpoints, callbacks and DDP."""
+
+from typing import Any
+
+import lightning
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from torchsysid.data.record import IOData, Records, as_records
+from torchsysid.data.rows import Rows
+from torchsysid.dynamics.narx import NARX
+from torchsysid.errors import DataError, SettingError
+from torchsysid.regressors.rbfn import MAX_ROWS, RBFN, batches
+from torchsysid.training.arla import ARLA, Planned
+from torchsysid.training.board import Channels
+from torchsysid.training.descent import Descent
+from torchsysid.training.loss import Annealing
+from torchsysid.training.runner import Batches
+
+
+class Recordings(lightning.LightningDataModule):
+    """Whole recordings, for `Regression`. Under DDP every rank is given all of them.
+
+    Args:
+        train: One or several recordings.
+        validation: Likewise.
+    """
+
+    def __init__(self, train: Records, validation: Records | None = None) -> None:
+        super().__init__()
+        self.records = as_records(train)
+        self.held = as_records(validation) if validation else []
+        self.work: list[Any] = []
+        self.watched: list[Any] = []
+
+    def train_dataloader(self) -> Batches:
+        return Batches(self.work)
+
+    def val_dataloader(self) -> Any:
+        return self.watched and Batches(self.watched)
+
+
+class Regression(ARLA):
+    """Trains a NARX model on the one-step error of `Recordings`, exactly as its `fit` does.
+
+    The optimiser and the number of epochs are the RBFN's settings; the Trainer's `max_epochs`
+    can only end the run sooner. If a `ModelCheckpoint` monitors a score, the model ends as the
+    best checkpoint. Under DDP, Levenberg-Marquardt shares the rows out.
+
+    Args:
+        model: A `NARX` around an `RBFN`. It starts afresh, unless a checkpoint is resumed.
+    """
+
+    net: RBFN
+
+    def __init__(self, model: NARX) -> None:
+        net = getattr(model, "regressor", None)
+        if not (isinstance(model, NARX) and isinstance(net, RBFN)):
+            raise SettingError("Regression takes a NARX around an RBFN. Call fit on other models.")
+        super().__init__(net, net.optimizer, net.lr, net.robust)
+        self.hparams.clear()  # they are the model's settings, not arguments of this class
+        self.model = model
+
+    def setup(self, stage: str) -> None:
+        data, model, net = getattr(self.trainer, "datamodule", None), self.model, self.net
+        if stage != "fit" or not isinstance(data, Recordings):
+            raise SettingError("Regression needs trainer.fit(module, Recordings(data)).")
+        self._records = model.prepare(data.records, self.trainer.strategy.root_device)
+        self.descent = Descent(Annealing(self.descent.annealing.power, net.robust))
+        second_order = not self.automatic_optimization
+        with self.together():
+            self._own = self._share(self._records)
+            plan = net.plan(self._own)
+            # First-order steps are sequential, so every rank takes the same ones.
+            data.work = [Planned(plan)] if second_order else batches(self._own, net.seed)
+            if data.held:
+                held = self._share(data.held)
+                data.watched = [net.objective(*held.take(held.positions(MAX_ROWS))[:2])]
+        self._epochs = plan.epochs if second_order else net.epochs or 1000
+        self._epochs *= net.epochs != 0
+        self.channels = Channels.of(net, model.n_y).within(model.output_names, model._scalings()[1])
+
+    def _share(self, records: list[IOData]) -> Rows:
+        """This rank's part of the rows: one consecutive range of them."""
+        rank, size, reach = self.global_rank, self.trainer.world_size, self.model.warmup
+        total = len(self.model.rows(records))
+        first, stop, parts = total * rank // size, total * (rank + 1) // size, []
+        for record in records:
+            parts.append(record[max(first, 0) : max(stop, 0) + reach])
+            first, stop = (edge - max(len(record) - reach, 0) for edge in (first, stop))
+        return self.model.rows(parts)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not self.model.facts or self._trainer is None:
+            return
+        for name in ("mean", "std", "features", "shifts"):
+            now, saved = getattr(self.model, name).cpu(), checkpoint["state_dict"][f"model.{name}"]
+            if now.shape != saved.shape or not torch.allclose(now, saved.cpu(), atol=0):
+                raise DataError(
+                    "The checkpoint was trained on other data or lags. Resume with the same ones."
+                )
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self.trainer.should_stop |= self.current_epoch >= self._epochs
+
+    def on_train_epoch_end(self) -> None:
+        self.trainer.should_stop |= self.current_epoch + 1 >= self._epochs
+
+    def on_train_end(self) -> None:
+        super().on_train_end()
+        for saver in self.trainer.checkpoint_callbacks:
+            if isinstance(saver, ModelCheckpoint) and saver.monitor and saver.best_model_path:
+                best = self.trainer.strategy.load_checkpoint(saver.best_model_path)
+                self.load_state_dict(best["state_dict"])
+                break
+        info = {"epochs": self.current_epoch, "beta": self.beta.tolist()}
+        with self.together():
+            self.net.finish(self._own, info)
+        self.model.trained_on(self._records, **self.net.info)
