@@ -1,0 +1,159 @@
+"""Train a NARX model with an RBFN under Lightning's command line.
+
+python scripts/train.py --config configs/rbfn_paper.yaml
+python scripts/train.py --config configs/silverbox.yaml --data.path SNLS80mV.csv
+"""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.cli import LightningCLI
+
+import torchsysid as tsi
+from torchsysid import RBFN, Lags
+from torchsysid.data import plants
+from torchsysid.dynamics.regression import Recordings, Regression
+from torchsysid.errors import DataError, DivergenceError, SettingError
+from torchsysid.support.threads import workers
+
+Rows = tuple[int, int | None]
+
+
+class Model(Regression):
+    """A NARX model around an RBFN.
+
+    Args:
+        lags: The regressors.
+        rbfn: The network, and how it is trained.
+    """
+
+    def __init__(self, lags: Lags, rbfn: RBFN) -> None:
+        super().__init__(tsi.NARX(rbfn, lags))
+
+
+class Data(Recordings):
+    """Ranges of rows from one record. Each is `[start, stop]`, from 0 and without `stop`.
+
+    Args:
+        path: A file that `torchsysid.read` opens.
+        example: Use the RBFN paper's plant instead of a file.
+        inputs: The input columns.
+        outputs: The output columns.
+        time: The time column.
+        dt: The sample time.
+        reading: Further arguments of `torchsysid.read`.
+        train: The rows to train on; by default all.
+        validation: The rows to score after every epoch.
+        tests: The rows to score at the end, by name.
+        window: The measured outputs that start each scored free run.
+    """
+
+    def __init__(
+        self,
+        path: str | None = None,
+        example: bool = False,
+        inputs: list[int | str] | None = None,
+        outputs: list[int | str] | None = None,
+        time: int | str | None = None,
+        dt: float | None = None,
+        reading: dict[str, Any] | None = None,
+        train: Rows = (0, None),
+        validation: Rows | None = None,
+        tests: dict[str, Rows] | None = None,
+        window: int = 0,
+    ) -> None:
+        if example == (path is not None):
+            raise SettingError("Give either --data.path FILE or --data.example true.")
+        data = (
+            plants.coupled()
+            if example
+            else tsi.read(path, inputs, outputs, time, dt, **reading or {})
+        )
+
+        def part(start: int, stop: int | None) -> tsi.IOData:
+            if not 0 <= start < (len(data) if stop is None else stop) <= len(data):
+                raise DataError(
+                    f"Rows [{start}, {stop}] do not lie in the {len(data)} of the data."
+                )
+            return data[start:stop]
+
+        super().__init__(part(*train), validation and part(*validation))
+        scored = [("train", train), ("validation", validation), *(tests or {}).items()]
+        self.scored = [(name, part(*rows)) for name, rows in scored if rows]
+        self.window = window
+
+
+class Command(LightningCLI):
+    def add_arguments_to_parser(self, parser: Any) -> None:
+        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
+        parser.add_argument(
+            "--refine", type=bool, default=False, help="Train on the free-run error afterwards."
+        )
+        parser.add_lightning_class_args(ModelCheckpoint, "checkpoint")
+        parser.set_defaults(
+            {"checkpoint.filename": "latest", "checkpoint.save_on_train_epoch_end": True}
+        )
+
+    def before_instantiate_classes(self) -> None:
+        # The best score so far only carries over if checkpoints stay in the same folder.
+        saver, resumed = self.config.checkpoint, self.config.ckpt_path
+        if resumed and not Path(resumed).is_file():
+            raise SettingError(f"There is no checkpoint at {resumed}.")
+        if resumed and saver.monitor and not saver.dirpath:
+            saver.dirpath = str(Path(resumed).parent)
+
+
+@torch.no_grad()
+def print_scores(model: tsi.NARX, name: str, data: tsi.IOData, window: int) -> None:
+    """The RMSE of each output, over the longest stretch without a missing input."""
+    data = data[max(data.stretches(), key=lambda span: span.stop - span.start, default=slice(0))]
+    start = max(window, model.warmup)
+    for kind, first, run in (
+        ("one-step", model.warmup, lambda: model.predict(data)),
+        ("free-run", start, lambda: model.simulate(data, data.y[:start])),
+    ):
+        try:
+            errors = zip(model.output_names, tsi.rmse(data.y[first:], run()), strict=True)
+            text = "  ".join(f"{output} {error:.4g}" for output, error in errors)
+        except (DataError, DivergenceError) as error:
+            text = str(error)
+        print(f"{name:<12} {kind} RMSE  {text}")
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["fit"]:  # LightningCLI's usual subcommand; there is no other here
+        del sys.argv[1]
+    warnings.filterwarnings("ignore", "Total length of `list`|.*LeafSpec")
+    defaults = {
+        "accelerator": "cpu",
+        "max_epochs": -1,
+        "default_root_dir": "runs",
+        "log_every_n_steps": 1,
+        "enable_model_summary": False,
+    }
+    cli = Command(Model, Data, run=False, seed_everything_default=False, trainer_defaults=defaults)
+    trainer, model, data = cli.trainer, cli.model.model, cli.datamodule
+    with workers():
+        trainer.fit(cli.model, data, ckpt_path=cli.config.ckpt_path, weights_only=True)
+    folder = Path(trainer.log_dir)
+    if not trainer.is_global_zero:
+        return
+    tsi.save(model, folder / "model.pt")
+    if cli.config.refine:
+        logs = folder / "refine" if trainer.loggers else None
+        model = tsi.refine(model, data.records, validation=data.held or None, log_dir=logs)
+        tsi.save(model, folder / "model.pt")
+    for name, record in data.scored:
+        print_scores(model, name, record, data.window)
+    print(f"Saved {folder / 'model.pt'}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except tsi.SysIdError as error:
+        sys.exit(f"error: {error}")
