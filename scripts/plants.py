@@ -95,6 +95,27 @@ def closed_loop(seed):
     return Benchmark([tsi.IOData(u=inputs, y=outputs)], [test], 50, None)
 
 
+def servo(seed):
+    """A slide with friction repeats one motion under tight control; the test adds disturbances."""
+    rng = np.random.default_rng(seed)
+    levels = np.repeat(rng.uniform(0.03, 0.13, 4), 2) * np.tile([1, 0], 4)
+    forth = np.repeat(levels, np.tile([500, 100], 4))
+    cycle = np.convolve(np.r_[forth, -forth], np.ones(80) / 80, "same")
+    targets = 1e-3 * np.tile(cycle, 4).cumsum()
+
+    def record(pushes):
+        position, speed, inputs, outputs = 0.0, 0.0, [], []
+        for target, push in zip(targets.tolist(), pushes.tolist(), strict=True):
+            outputs.append(round(position, 7))
+            inputs.append(200 * (100 * (target - outputs[-1]) - speed) + push)
+            speed += 1e-3 * (0.4 * inputs[-1] - 2 * speed - 0.2 * np.tanh(500 * speed) + 0.03)
+            position += 1e-3 * speed
+        return tsi.IOData(u=inputs, y=outputs)
+
+    pushes = 4.0 * (np.arange(len(targets)) % 1000 >= 500)
+    return Benchmark([record(0 * pushes)], [record(pushes)], 20, None)
+
+
 def duffing(seed):
     """A hardening spring, tested at a larger amplitude than it was recorded at."""
     rng = np.random.default_rng(seed)
@@ -156,6 +177,7 @@ PLANTS = {
     "friction": simulated(friction, lambda rng, n: 0.7 * smooth(rng, n, 0.03), 3000, 0.002),
     "tanks": simulated(tanks, lambda rng, n: 0.5 * smooth(rng, n, 0.02).clip(-2, 2), 1000, 0.02),
     "pendulum": simulated(pendulum, lambda rng, n: smooth(rng, n, 0.1).clip(-1.5, 1.5), 1500, 0.05),
+    "servo": servo,
     "duffing": duffing,
     "closed-loop": closed_loop,
     "output-error": output_error,

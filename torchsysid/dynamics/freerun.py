@@ -21,7 +21,7 @@ from torchsysid.support.checks import as_array
 from torchsysid.support.threads import spread
 from torchsysid.training.objective import Objective
 
-LONGEST = 16_384  # longer records are cut, so that their pieces can run side by side
+LONGEST = 32_768  # longer records are cut, so that their pieces can run side by side
 
 
 def cut(

@@ -145,8 +145,11 @@ def _balance(model: StateSpace, pieces: Sequence[IOData]) -> None:
     level = level + centre @ slopes[:n]
     slopes[:n] = torch.linalg.solve(forward, slopes[:n])
     level[:n], slopes[:, :n] = (level[:n] - centre) @ forward, slopes[:, :n] @ forward
-    if model.integrator:
-        slopes[n - 1, :n] = torch.eye(n)[-1]
+    if model.integrator and n > 1:  # shift it by the other states, so that the inputs miss it
+        shear = torch.eye(n).to(slopes)
+        shear[:-1, -1] = -torch.linalg.pinv(slopes[n:, : n - 1]) @ slopes[n:, n - 1]
+        slopes[:n] = torch.linalg.solve(shear, slopes[:n])
+        level[:n], slopes[:, :n] = level[:n] @ shear, slopes[:, :n] @ shear
     scale = torch.cat([speeds.clamp(1e-8, 1).sqrt(), level.new_ones(model.n_y)])
     _become_linear(model, slopes, level, scale)
     model.expect_whitened().calibrate(pieces)

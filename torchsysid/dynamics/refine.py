@@ -23,7 +23,7 @@ from torchsysid.support import ranks
 from torchsysid.support.checks import require_count, require_positive
 from torchsysid.training.descent import descend
 from torchsysid.training.loss import logistic_loss
-from torchsysid.training.objective import Plan, Stage, flatten
+from torchsysid.training.objective import Plan, Stage, assign, flatten
 from torchsysid.training.prior import Prior
 
 M = TypeVar("M", bound=DynamicModel)
@@ -147,6 +147,9 @@ def free_run_plan(
         if _strays(trial):
             stabilize(model, 0.95)
     prior = prior_of(model, guides, strength)
+    if (fixed := prior.precision.isinf()).any():
+        parameters = list(model.regressor.free().values())  # type: ignore[operator]
+        assign(parameters, torch.where(fixed, prior.mean, flatten(parameters)))
     longest = max(ranks.each(max(map(len, records))))
     # Only Gaussian atoms are bounded, and a linear part that starts unstable may be needed.
     guarded = prior.directions is None and "linear" in model.regressor.free()  # type: ignore[operator]

@@ -18,10 +18,12 @@ from torchsysid.dynamics.operating import linearize
 from torchsysid.dynamics.rollout import Loop
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import DataError, SettingError
+from torchsysid.regressors.flat import PARAMETERS
 from torchsysid.regressors.rbfn import RBFN
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array, require_count, require_positive
 from torchsysid.training.descent import redundancy
+from torchsysid.training.objective import flatten
 from torchsysid.training.prior import Prior
 
 MAX_ORDER = 64
@@ -160,12 +162,17 @@ class StateSpace(DynamicModel):
     def belief(self, strength: float) -> Prior:
         """The RBFN's prior, and that a state left to itself fades at its typical speed."""
         net, n = self.regressor, self.order
-        fading, fixed = torch.zeros_like(net.linear), net.linear.new_zeros(len(net.linear), 1)
+        fading = torch.zeros_like(net.linear)
         fading.diagonal()[:n] = 1 / net.y_scale[:n] - 1
-        fading[n - 1, n - 1] += self.integrator
-        fixed[n - 1] = self.integrator * 1e14
-        firm = {"linear": fixed * (torch.arange(n + self.n_y) < n).to(fixed), "projection": fixed}
-        return net.belief(strength, fading, firm)
+        if not self.integrator:
+            return net.belief(strength, fading)
+        fading[n - 1, n - 1] += 1
+        fixed = {name: torch.zeros_like(getattr(net, name)) for name in PARAMETERS}
+        fixed["linear"][n - 1, :n] = fixed["projection"][n - 1] = 1
+        if n > 1 and self.n_y == 1:  # the output is smooth: only states feed it and the integrator
+            fixed["linear"][n:, n - 1 :] = fixed["weights"][:, n - 1 :] = 1
+        prior, mask = net.belief(strength, fading), flatten([fixed[name] for name in net.free()])
+        return prior._replace(precision=prior.precision.masked_fill(mask > 0, torch.inf))
 
     def _expected(self) -> Belief:
         return Belief(*(as_array(getattr(self, name)) for name in Belief._fields))

@@ -216,7 +216,8 @@ class RBFN(Regressor):
             count = int(np.clip(Y.numel() // (6 * (projection.shape[1] + 1 + Y.shape[1])), 1, 20))
         Z = V @ projection
         if count:
-            atoms = choose_atoms(Z, rest, count, given, self.C, self.epsilon, self.width)
+            lead = None if self.epsilon is None else Y[:, 0]  # the user's ε is meant for an output
+            atoms = choose_atoms(Z, rest, count, given, self.C, self.epsilon, self.width, lead=lead)
             W, bias = ridge(torch.cat([atoms(Z), given], 1), rest, PENALTY)
             unit = atoms.width if self.project else 1.0
             weights, projection = W[: len(atoms.centers)], projection / unit
@@ -227,13 +228,10 @@ class RBFN(Regressor):
         linear = slopes if self.skip else V.new_zeros(V.shape[1], Y.shape[1])
         return replace(flat, inputs=inputs, outputs=outputs, linear=linear, projection=projection)
 
-    def belief(
-        self, strength: float, linear: Tensor | None = None, firm: dict[str, Tensor] | None = None
-    ) -> Prior:
+    def belief(self, strength: float, linear: Tensor | None = None) -> Prior:
         """A prior of small weights and, behind a projection, of smooth atoms near the origin.
 
-        The linear term is free, unless a value for it to stay near is given. `firm` adds to
-        the precision of some parameters.
+        The linear term is free, unless a value for it to stay near is given.
         """
         free, parts = self.free(), []
         means = {"weights": 0.0, "linear": linear}
@@ -244,7 +242,7 @@ class RBFN(Regressor):
             parts.append(
                 (
                     value if mean is None else zero + mean,
-                    zero + precision + (firm or {}).get(name, 0),
+                    zero + precision,
                 )
             )
         centre, precisions = (flatten(part) for part in zip(*parts, strict=True))

@@ -56,6 +56,7 @@ def choose_atoms(
     epsilon: float | None = None,
     width: float | None = None,
     factors: tuple[float, ...] = (0.5, 1.0, 2.0),
+    lead: Tensor | None = None,
 ) -> Atoms:
     """The `count` support vectors that best explain all columns of `target`.
 
@@ -68,9 +69,10 @@ def choose_atoms(
         given: Columns that the model has besides the atoms.
         C: For the SVR, as are `epsilon` and `width`. Those left out come from the data.
         factors: The widths to try, as multiples of the points' spread.
+        lead: What to fit the SVR to instead of that column.
     """
     stride = -(-len(Z) // SVR_ROWS)
-    y = target[::stride, int(target.var(0, correction=0).argmax())]
+    y = (target[:, target.var(0, correction=0).argmax()] if lead is None else lead)[::stride]
     spread = float(y.std(correction=0))
     radius = float(Z.var(0, correction=0).sum().sqrt()) or 1.0
     if spread < 1e-12 and epsilon is None:

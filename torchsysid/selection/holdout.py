@@ -111,7 +111,7 @@ def rms(errors: np.ndarray) -> np.ndarray:
 
 
 def _period(record: IOData) -> int | None:
-    """After how many samples the inputs repeat, if they do and that is at least `SHORTEST_CYCLE`."""
+    """After how many samples the inputs repeat, if they do and the cycle is not too short."""
     from scipy.fft import irfft, rfft
 
     u = as_array(record.u[: 10 * EXCERPT])

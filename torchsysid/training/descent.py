@@ -95,9 +95,11 @@ class _Loss:
         offset = prior.coordinates(flatten(self.objective.parameters))
         for _ in range(revisions if noise and prior.groups.any() else 0):
             precision = prior.revised(precision, offset, self.curvature, self.descent, noise)
-        self.prior, self.stiffness = prior, noise * precision
-        self.curvature = self.curvature + self.stiffness.diag()
-        self.descent = self.descent - self.stiffness * offset
+        free = precision.isfinite()
+        self.prior, self.stiffness = prior, torch.where(free, noise * precision, 0.0)
+        diagonal = torch.where(free, self.stiffness, self.curvature.diagonal().median())
+        self.curvature = self.curvature * (free & free[:, None]) + diagonal.diag()
+        self.descent = (self.descent - self.stiffness * offset) * free
         return precision
 
     def _value(self) -> float:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsysid.support.linalg import require_memory
-from torchsysid.training.objective import flatten
+from torchsysid.training.objective import assign, flatten
 
 ATTEMPTS = 12
 
@@ -71,7 +71,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
                 if not failed:
                     step = torch.cholesky_solve(local.descent[:, None], factor)[:, 0]
                     change = step if local.directions is None else local.directions @ step
-                    self._assign(origin + change)
+                    assign(group["params"], origin + change)
                     fraction = 0.5**attempt
                     loss = local.evaluate(step, fraction)
                     if loss < local.loss:
@@ -82,11 +82,6 @@ class LevenbergMarquardt(torch.optim.Optimizer):
                         group["gain"] = 1 - loss / local.loss
                         return loss
                 damping, growth = damping * growth, min(2 * growth, 32)
-            self._assign(origin)
+            assign(group["params"], origin)
             group["gain"] = 0.0
             return local.loss
-
-    def _assign(self, vector: Tensor) -> None:
-        held = self.param_groups[0]["params"]
-        for parameter, values in zip(held, vector.split([p.numel() for p in held]), strict=True):
-            parameter.copy_(values.view_as(parameter))

@@ -139,6 +139,14 @@ class Plan:
         return self._built[stage]
 
 
+@torch.no_grad()
+def assign(parameters: Sequence[Tensor], vector: Tensor) -> None:
+    """The inverse of `flatten`, in place."""
+    parts = vector.split([p.numel() for p in parameters])
+    for parameter, values in zip(parameters, parts, strict=True):
+        parameter.copy_(values.view_as(parameter))
+
+
 def flatten(parameters: Sequence[Tensor]) -> Tensor:
     """The parameters as one float64 vector, without history."""
     return torch.cat([p.detach().reshape(-1) for p in parameters]).double()

@@ -14,6 +14,7 @@ class Prior(NamedTuple):
     Attributes:
         mean: Of the flattened parameters.
         precision: Of each coordinate, one over its variance; where it is learnt, the first guess.
+            Where it is infinite, training leaves the coordinate alone.
         groups: Coordinates with the same positive number share a precision that is learnt.
         strength: The factor by which the noise is taken to exceed its estimate.
         directions: If given, the coordinates are the amounts of these columns in
