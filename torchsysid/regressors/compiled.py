@@ -1,5 +1,6 @@
 """The flat form and its derivatives at one point, for compiled loops to inline."""
 
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -25,6 +26,9 @@ class Packed(NamedTuple):
 
 # The rows of the scratch array that `evaluate` fills and `differentiate` reads.
 X, V, Z, ATOM, SLOPE, DISTANCE, F, DZ, DX, PULL = range(10)
+
+LN2 = math.log(2)
+SERIES = tuple(LN2**n / math.factorial(n) for n in range(13))  # of 2 ** r around 0
 
 
 def pack(flat: Flat) -> Packed:
@@ -58,6 +62,19 @@ def layout(flat: Flat, free: Collection[str]) -> np.ndarray:
         starts.append(at if name in free else -1)
         at += getattr(flat, name).numel() if name in free else 0
     return np.array([*starts, at], dtype=np.int64)
+
+
+@inline
+def _exp2(x: float) -> float:
+    """`2 ** x` for x ≤ 0, to rounding, and 0 below -150. Unlike a call to libm, it vectorises."""
+    whole = np.floor((x if x > -150 else -150.0) + 0.5)
+    r, c = x - whole, SERIES
+    s = r * r
+    low = c[0] + c[1] * r + s * (c[2] + c[3] * r)
+    middle = c[4] + c[5] * r + s * (c[6] + c[7] * r)
+    high = c[8] + c[9] * r + s * (c[10] + c[11] * r + s * c[12])
+    power = np.int64((np.int64(whole) + 1023) << 52).view(np.float64)
+    return 0.0 if x < -150 else power * (low + s * s * (middle + s * s * high))
 
 
 @inline
@@ -96,8 +113,7 @@ def evaluate(net: Packed, work: np.ndarray) -> None:
                 work[ATOM, i] = work[SLOPE, i] * work[DISTANCE, i]
         else:
             for i in range(first, stop):
-                exponent = -0.5 * work[DISTANCE, i] * shapes[0, i]
-                work[ATOM, i] = 0.0 if exponent < -100 else np.exp(exponent)
+                work[ATOM, i] = _exp2(-0.5 / LN2 * shapes[0, i] * work[DISTANCE, i])
     for o in range(n_out):
         total = outputs[2, o]
         for j in range(n_in):

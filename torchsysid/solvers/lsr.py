@@ -1,9 +1,11 @@
 """Regularised least squares, and greedy selection of its columns."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchsysid.data.scaling import robust_std
+from torchsysid.support.checks import as_array
 
 
 def ridge(A: Tensor, Y: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
@@ -50,16 +52,19 @@ def greedy_columns(
     both = torch.cat([A, Y], 1)
     W, b = ridge(given, both, 1e-10)
     A, Y = ((both - given @ W - b) / len(A) ** 0.5).split([A.shape[1], Y.shape[1]], 1)
-    energy, overlap, error = A.square().sum(0) + penalty, A.T @ Y, Y.square().sum()
-    factor = A.new_zeros(min(count, A.shape[1]), A.shape[1])
+    # The bookkeeping is sequential and small, so it runs on the host.
+    energy, overlap = as_array(A.square().sum(0)) + penalty, as_array(Y.T @ A)
+    factor = np.zeros((min(count, A.shape[1]), A.shape[1]))
     chosen: list[int] = []
+    error = float(Y.square().sum())
     for step in range(len(factor)):
-        gain = overlap.square().sum(1) / energy.clamp_min(penalty)
+        floored = np.maximum(energy, penalty)
+        gain = (overlap**2).sum(0) / floored
         gain[chosen] = -1
-        best = int(gain.argmax())
-        norm = energy[best].clamp_min(penalty).sqrt()
-        factor[step] = row = (A.T @ A[:, best] - factor.T @ factor[:, best]) / norm
-        overlap = overlap - row[:, None] * (overlap[best] / norm)
-        energy, error = energy - row.square(), error - gain[best]
-        chosen.append(best)
+        chosen.append(best := int(gain.argmax()))
+        norm = floored[best] ** 0.5
+        known = np.einsum("s,sj->j", factor[:step, best], factor[:step])
+        factor[step] = row = (as_array(A[:, best] @ A) - known) / norm
+        overlap = overlap - overlap[:, best, None] / norm * row
+        energy, error = energy - row**2, error - gain[best]
     return chosen, float(error)

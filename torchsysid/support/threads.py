@@ -10,7 +10,11 @@ from threading import local
 from typing import TypeVar
 
 import torch
-from threadpoolctl import ThreadpoolController
+
+from torchsysid.support.environment import kept_environment
+
+with kept_environment():
+    from threadpoolctl import ThreadpoolController
 
 A = TypeVar("A")
 B = TypeVar("B")
