@@ -1,6 +1,7 @@
 """Running the compiled loops on arrays, and on tensors with gradients."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from torchsysid.dynamics.wiring import Wiring
 from torchsysid.regressors.compiled import layout, pack, scratch
 from torchsysid.regressors.flat import PARAMETERS, Flat
 from torchsysid.support.checks import as_array
+from torchsysid.support.threads import spread, workers
 
 _NO_GAIN = np.empty((0, 0))
 
@@ -52,7 +54,14 @@ class Loop:
         pools = self._pool(state)
         y = np.empty((*u.shape[:2], self.wiring.n_y)) if measured is None else measured.copy()
         states = np.empty((*u.shape[:2], self.order * path))
-        rollout(self.net, scratch(self.net), self.wiring, pools, u, y, states, gain)
+
+        def part(s: slice) -> None:
+            rollout(self.net, scratch(self.net), self.wiring, pools[s], u[s], y[s], states[s], gain)
+
+        cost = u.shape[1] * (60 + self.net.weights.size) + 1  # of one run, in about nanoseconds
+        parts = list(spans(len(u), 1 + 1_000_000 // cost))
+        with workers() if len(parts) > 2 else nullcontext():
+            list(spread(part, parts))
         return Run(y, pools[:, : self.order], states)
 
     def jacobian(

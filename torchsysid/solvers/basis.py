@@ -1,6 +1,7 @@
 """A finite feature map for a kernel, from a pivoted Cholesky factor of each term."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from torchsysid.kernels import Linear, Sum, Term
 from torchsysid.support.checks import as_array
 from torchsysid.support.linalg import lower_product
+from torchsysid.support.threads import one_blas_thread
 
 ROUND_OFF = 4e-15  # below this share of the largest kernel value, a pivot is noise
 GRID = 96
@@ -46,7 +48,8 @@ class TermBasis:
         matrix = as_array(term.atoms(points, points))
         np.fill_diagonal(matrix, as_array(term.diagonal(points)))  # or rounding would break ties
         floor = max(tolerance / term.weight, ROUND_OFF * matrix.diagonal().max())
-        factor, order, rank, _ = dpstrf(matrix.T, tol=floor, overwrite_a=True)
+        with one_blas_thread() if len(matrix) > GRID + 32 else nullcontext():
+            factor, order, rank, _ = dpstrf(matrix.T, tol=floor, overwrite_a=True)
         dimension = term.dimension(points.shape[1])
         rank = int(min(rank, dimension))  # any further pivots are rounding errors
         upper = torch.from_numpy(factor[:rank, :rank]).to(points)

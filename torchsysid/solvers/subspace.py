@@ -38,7 +38,11 @@ def subspace(
     centre, ones = past.mean(0), np.ones((len(times), 1))
     past, next_past = past - centre, next_past - centre
 
-    predictor = _regress(np.hstack([past, future_u, ones]), future_y)[: past.shape[1]]
+    if reach == len(offsets):  # iterating an ARX model stays unbiased under feedback
+        present = np.hstack([past, joined[times, n_y:], ones])
+        predictor = _iterated(_regress(present, joined[times, :n_y])[: past.shape[1]], reach)
+    else:
+        predictor = _regress(np.hstack([past, future_u, ones]), future_y)[: past.shape[1]]
     leading = np.linalg.svd(past @ predictor, full_matrices=False)[2][:order]
     to_state = np.zeros((past.shape[1], order))
     to_state[:, : len(leading)] = predictor @ leading.T
@@ -51,6 +55,16 @@ def subspace(
         poles *= radius / np.maximum(np.abs(poles), radius)
         M[:order, :order] = (modes * poles @ np.linalg.pinv(modes)).real
     return M
+
+
+def _iterated(arx: np.ndarray, lags: int) -> np.ndarray:
+    """The map from the past to the next `lags` outputs of an ARX model, with no further input."""
+    past, channels, outputs = np.eye(len(arx)), len(arx) // lags, []
+    for _ in range(lags):
+        outputs.append(past @ arx)
+        newest = np.pad(outputs[-1], ((0, 0), (0, channels - arx.shape[1])))
+        past = np.hstack([newest, past[:, :-channels]])
+    return np.hstack(outputs)
 
 
 def _regress(A: np.ndarray, Y: np.ndarray) -> np.ndarray:

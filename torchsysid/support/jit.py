@@ -1,6 +1,8 @@
 """The one way this package compiles a function."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -18,9 +20,17 @@ def jit(function: Callable[..., Any], inline: str = "never") -> Any:
         "inline": inline,
     }
     try:
+        function.__qualname__ += _fingerprint(function)
         return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
+    except (OSError, RuntimeError):
         return numba.njit(**options)(function)
+
+
+def _fingerprint(function: Callable[..., Any]) -> str:
+    """Of the files whose helpers it can call. Numba's cache only watches the function's own."""
+    helpers = filter(numba.extending.is_jitted, function.__globals__.values())
+    files = {helper.__code__.co_filename for helper in helpers} - {function.__code__.co_filename}
+    return "".join(f"_{zlib.crc32(Path(file).read_bytes()):08x}" for file in sorted(files))
 
 
 def inline(function: Callable[..., Any]) -> Any:

@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import chain, islice
 from threading import local
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -56,6 +56,11 @@ def workers() -> Iterator[ThreadPoolExecutor | None]:
             _thread.pool = None
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(count)
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """For a short LAPACK call, whose threads would spin on and hold up torch's afterwards."""
+    return nullcontext() if on_loan() else _blas().limit(limits=1)
 
 
 def on_loan() -> bool:
