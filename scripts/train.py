@@ -87,24 +87,26 @@ class Data(Recordings):
         self.window = window
 
 
+class Checkpoint(ModelCheckpoint):
+    """Checkpoints; with a `monitor`, the model ends as the best one."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # Lightning forgets the best score so far unless the folder stays the same.
+        if self.monitor and Path(state["best_model_path"]).is_file():
+            self.dirpath = state["dirpath"]
+        super().load_state_dict(state)
+
+
 class Command(LightningCLI):
     def add_arguments_to_parser(self, parser: Any) -> None:
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
         parser.add_argument(
             "--refine", type=bool, default=False, help="Train on the free-run error afterwards."
         )
-        parser.add_lightning_class_args(ModelCheckpoint, "checkpoint")
+        parser.add_lightning_class_args(Checkpoint, "checkpoint")
         parser.set_defaults(
             {"checkpoint.filename": "latest", "checkpoint.save_on_train_epoch_end": True}
         )
-
-    def before_instantiate_classes(self) -> None:
-        # The best score so far only carries over if checkpoints stay in the same folder.
-        saver, resumed = self.config.checkpoint, self.config.ckpt_path
-        if resumed and not Path(resumed).is_file():
-            raise SettingError(f"There is no checkpoint at {resumed}.")
-        if resumed and saver.monitor and not saver.dirpath:
-            saver.dirpath = str(Path(resumed).parent)
 
 
 @torch.no_grad()
@@ -137,6 +139,8 @@ def main() -> None:
     }
     cli = Command(Model, Data, run=False, seed_everything_default=False, trainer_defaults=defaults)
     trainer, model, data = cli.trainer, cli.model.model, cli.datamodule
+    if cli.config.ckpt_path and not Path(cli.config.ckpt_path).is_file():
+        raise SettingError(f"There is no checkpoint at {cli.config.ckpt_path}.")
     with workers():
         trainer.fit(cli.model, data, ckpt_path=cli.config.ckpt_path, weights_only=True)
     folder = Path(trainer.log_dir)

@@ -124,7 +124,15 @@ def run_python():
 
 
 @pytest.fixture
-def quiet_trainer(tmp_path):
+def seeded_torch():
+    """Seed torch's global generator for one test."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        yield
+
+
+@pytest.fixture
+def quiet_trainer(tmp_path, seeded_torch):
     """`(epochs, **flags) ->` a user's Trainer that writes only what it is asked to."""
     import lightning
 

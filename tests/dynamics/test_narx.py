@@ -10,12 +10,7 @@ from torchsysid.kernels import Gaussian, Linear
 from torchsysid.regressors import custom
 
 LAGS = tsi.Lags(y=2, u=2)
-
-
-def seeded(build):
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        return build()
+pytestmark = pytest.mark.usefixtures("seeded_torch")
 
 
 def test_regressors_come_in_the_documented_order_and_can_be_picked_by_name(tanh_plant):
@@ -28,7 +23,7 @@ def test_regressors_come_in_the_documented_order_and_can_be_picked_by_name(tanh_
 
 @pytest.mark.parametrize("layer", [lambda: nn.Linear(3, 1).double(), lambda: tsi.RBFN(3, 1, 5)])
 def test_a_ready_module_is_simulated_as_it_is(layer, tanh_plant):
-    net, data = seeded(layer), tanh_plant(30)
+    net, data = layer(), tanh_plant(30)
     y = data.y[:3, 0].tolist()
     for k in range(3, 30):
         row = torch.tensor([y[k - 1], y[k - 3], data.u[k]], dtype=torch.float64)
@@ -41,7 +36,7 @@ def test_a_ready_module_is_simulated_as_it_is(layer, tanh_plant):
     "layer", [lambda: nn.Linear(3, 1), lambda: nn.Linear(4, 2), lambda: tsi.RBFN(1, 1, 5)]
 )
 def test_a_module_of_the_wrong_size_is_refused(layer, tanh_plant):
-    model, data = tsi.NARX(seeded(layer), LAGS, scale=False), tanh_plant(50)
+    model, data = tsi.NARX(layer(), LAGS, scale=False), tanh_plant(50)
     with pytest.raises(SettingError, match=r"\(\.\.\., 4\) features to \(\.\.\., 1\)"):
         model.simulate(data.u, data.y[:2])
     with pytest.raises(tsi.SysIdError, match="features"):
@@ -49,14 +44,14 @@ def test_a_module_of_the_wrong_size_is_refused(layer, tanh_plant):
 
 
 def test_a_lazy_float32_network_is_trained(tanh_plant, free_run_nrmse):
-    net = seeded(lambda: nn.Sequential(nn.LazyLinear(5), nn.Tanh(), nn.Linear(5, 1)))
+    net = nn.Sequential(nn.LazyLinear(5), nn.Tanh(), nn.Linear(5, 1))
     model = tsi.NARX(net, LAGS).fit(tanh_plant())
     assert free_run_nrmse(model, tanh_plant(seed=1)) < 0.05
 
 
 def test_a_network_with_dropout_is_trained_by_adam(tanh_plant, free_run_nrmse, monkeypatch):
     monkeypatch.setattr(custom, "STEPS", 600)
-    net = seeded(lambda: nn.Sequential(nn.Linear(4, 32), nn.Dropout(0.02), nn.Linear(32, 1)))
+    net = nn.Sequential(nn.Linear(4, 32), nn.Dropout(0.02), nn.Linear(32, 1))
     state, data = torch.get_rng_state(), tanh_plant(seed=1)
     model = tsi.NARX(net, LAGS).fit(tanh_plant(1000))
     assert free_run_nrmse(model, data) < 0.1
@@ -88,7 +83,7 @@ def test_an_interrupted_fit_leaves_the_weights(tanh_plant):
                 raise KeyboardInterrupt
             return super().forward(X)
 
-    net = seeded(lambda: Interrupted(4, 1))
+    net = Interrupted(4, 1)
     before = net.weight.detach().clone()
     with pytest.raises(KeyboardInterrupt):
         tsi.NARX(net, LAGS).fit(tanh_plant())

@@ -10,6 +10,8 @@ from torchsysid.data import plants
 from torchsysid.errors import DataError, NotFittedError, SettingError
 from torchsysid.training.objective import ModuleObjective
 
+pytestmark = pytest.mark.usefixtures("seeded_torch")
+
 
 def transitions(data):
     return torch.cat([data.y[:-1], data.u[:-1]], 1), data.y[1:]

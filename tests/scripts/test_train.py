@@ -66,10 +66,18 @@ def test_a_csv_file_gives_the_model_of_fit_and_prints_its_scores(train, data, ex
     assert f"fresh        free-run RMSE  level {score:.4g}" in printed
 
 
-def test_early_stopping_and_refinement(train, data, free_run_nrmse):
+def test_validation_and_refinement(train, data, free_run_nrmse):
     printed = train("csv --data.path plant.csv --refine true --model.rbfn.n_centers 4")
     assert "refined" in saved().info and free_run_nrmse(saved(), data[1000:]) < 0.03
     assert "validation   free-run" in printed and list(Path("runs").rglob("best.ckpt"))
+
+
+def test_a_resumed_run_remembers_its_best_epoch(train, data):
+    line = "csv --data.path plant.csv --data.train [0,60] --model.rbfn.prior 0"
+    train(line)
+    train(line + " --ckpt_path runs/lightning_logs/version_0/checkpoints/best.ckpt")
+    assert saved(0).info["epochs"] == saved(1).info["epochs"] < 300
+    assert saved(0).predict(data).equal(saved(1).predict(data))
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,16 @@ def test_resuming_is_exact(optimizer, validate, build, quiet_trainer, tmp_path):
     assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("validate", [False, True])
+def test_resuming_is_exact_with_a_shuffling_loader(validate, quiet_trainer, tmp_path):
+    loaders = [DataLoader(TensorDataset(X, Y), 40, shuffle=True), loader()][: 1 + validate]
+    whole, resumed = (tsi.ARLA(start(), "adam") for _ in range(2))
+    saver = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
+    quiet_trainer(6, callbacks=[saver]).fit(whole, *loaders)
+    quiet_trainer(6).fit(resumed, *loaders, ckpt_path=tmp_path / "epoch=2.ckpt")
+    assert torch.cat(quiet_trainer(1).predict(resumed, loader())).equal(whole(X))
+
+
 @pytest.mark.parametrize("optimizer", ["gd", "lm"])
 def test_load_from_checkpoint_keeps_sizes_precision_and_beta(optimizer, quiet_trainer, tmp_path):
     module, saver = tsi.ARLA(start(), optimizer), ModelCheckpoint(tmp_path, monitor="train_loss")

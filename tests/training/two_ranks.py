@@ -55,8 +55,17 @@ def by_trainer(optimizer, devices, batch_size=200):
     }
 
 
+def by_windows(devices):
+    """Each epoch is one step on all 12 windows, however they are shared."""
+    model = tsi.NARX(tsi.RBFN(n_centers=4, epochs=3), LAGS)
+    flags = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
+    trainer = lightning.Trainer(max_epochs=3, accelerator="cpu", devices=devices, **flags)
+    trainer.fit(tsi.FreeRun(model), tsi.Windows(recording(120, 0), length=10, stride=10))
+    return {"windows": model.predict(recording(50, 9), 5)}
+
+
 def results(devices):
-    found = by_trainer("lm", devices) | by_trainer("gd", devices)
+    found = by_trainer("lm", devices) | by_trainer("gd", devices) | by_windows(devices)
     records = [recording(samples, seed) for seed, samples in enumerate((60, 230, 110))]
     records[1].y[50], records[2].u[30] = torch.nan, torch.nan
     if devices == 2:

@@ -69,15 +69,15 @@ class Regression(ARLA):
         self.descent = Descent(Annealing(self.descent.annealing.power, net.robust))
         second_order = not self.automatic_optimization
         with self.together():
-            self._own = self._share(self._records)
-            plan = net.plan(self._own)
+            plan = net.plan(rows := self._share(self._records))
             # First-order steps are sequential, so every rank takes the same ones.
-            data.work = [Planned(plan)] if second_order else batches(self._own, net.seed)
+            data.work = [Planned(plan)] if second_order else batches(rows, net.seed)
             if data.held:
                 held = self._share(data.held)
                 data.watched = [net.objective(*held.take(held.positions(MAX_ROWS))[:2])]
-        self._epochs = plan.epochs if second_order else net.epochs or 1000
-        self._epochs *= net.epochs != 0
+        epochs = plan.epochs if second_order else net.epochs or 1000
+        epochs, limit = epochs * (net.epochs != 0), self.trainer.max_epochs
+        self.trainer.fit_loop.max_epochs = epochs if limit in (None, -1) else min(epochs, limit)
         self.channels = Channels.of(net, model.n_y).within(model.output_names, model._scalings()[1])
 
     def _share(self, records: list[IOData]) -> Rows:
@@ -100,15 +100,7 @@ class Regression(ARLA):
                     "The checkpoint was trained on other data or lags. Resume with the same ones."
                 )
 
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        self.trainer.should_stop |= self.current_epoch >= self._epochs
-
-    def on_train_epoch_end(self) -> None:
-        self.trainer.should_stop |= self.current_epoch + 1 >= self._epochs
-
-    def on_train_end(self) -> None:
-        super().on_train_end()
+    def on_fit_end(self) -> None:
         for saver in self.trainer.checkpoint_callbacks:
             if isinstance(saver, ModelCheckpoint) and saver.monitor and saver.best_model_path:
                 best = self.trainer.strategy.load_checkpoint(saver.best_model_path)
@@ -116,5 +108,5 @@ class Regression(ARLA):
                 break
         info = {"epochs": self.current_epoch, "beta": self.beta.tolist()}
         with self.together():
-            self.net.finish(self._own, info)
-        self.model.trained_on(self._records, **self.net.info)
+            self.net.finish(self._share(self._records), info)
+        self.model.trained_on([record.to("cpu") for record in self._records], **self.net.info)

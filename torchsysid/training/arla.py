@@ -207,6 +207,18 @@ class ARLA(lightning.LightningModule):
         curvature = ranks.total(objective.normal_equations(self.beta + torch.inf)[0])[:-1, :-1]
         return sum(ranks.each(len(objective))) / float(torch.linalg.eigvalsh(curvature)[-1])
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["generator"] = torch.get_rng_state()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # Shuffling and dropout draw from the global generator, so a resumed fit takes it over.
+        fitting = self._trainer is not None and self.trainer.state.fn == TrainerFn.FITTING
+        if fitting and self.trainer.world_size == 1 and "generator" in checkpoint:
+            torch.set_rng_state(checkpoint["generator"].cpu())
+
+    def predict_step(self, batch: Any) -> Tensor:
+        return self(batch if isinstance(batch, Tensor) else batch[0])
+
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         self._seen["val"].add(*self.compare(batch), self.descent.annealing.start, self.beta)
 

@@ -82,7 +82,7 @@ def publish(trainer: Trainer, scalars: dict[str, float], headline: str) -> None:
     tensors = dict(zip(scalars, values, strict=True))
     trainer.callback_metrics.update(tensors)
     trainer.logged_metrics.update(tensors)
-    trainer.progress_bar_metrics[headline] = scalars[headline]
+    trainer.progress_bar_metrics[headline] = f"{scalars[headline]:.3g}"  # type: ignore[assignment]
     for logger in trainer.loggers:
         logger.log_metrics(scalars, trainer.current_epoch)
 

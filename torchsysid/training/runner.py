@@ -6,7 +6,9 @@ import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from threading import Lock
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -23,10 +25,13 @@ with kept_environment():  # importing Lightning sets variables and draws random 
     from lightning.pytorch.callbacks import LambdaCallback
     from lightning.pytorch.loggers import TensorBoardLogger
     from lightning.pytorch.plugins.environments import LightningEnvironment
+    from lightning.pytorch.trainer.connectors import callback_connector
     from lightning.pytorch.utilities import rank_zero_only
 
     from torchsysid.training.arla import ARLA, Planned
     from torchsysid.training.board import Channels
+
+_patching = Lock()
 
 
 def train(
@@ -59,7 +64,7 @@ def train(
             stack.enter_context(ranks.alone())  # every rank holds all of the batches
         elif not isinstance(work.objective(0), ModuleObjective):
             stack.enter_context(workers())
-        trainer = Trainer(
+        trainer = _bare_trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
             max_epochs=epochs,
@@ -81,6 +86,17 @@ def train(
         finally:
             net.to(device).train(was_training).zero_grad()
     return {"epochs": trainer.current_epoch, "beta": module.beta.tolist()}
+
+
+def _bare_trainer(**flags: Any) -> Trainer:
+    """A Trainer without the callbacks that other packages register, or the slow search for them."""
+    with (
+        _patching,
+        mock.patch.object(
+            callback_connector, "_load_external_callbacks", lambda _: [], create=True
+        ),
+    ):
+        return Trainer(**flags)
 
 
 class Batches:
