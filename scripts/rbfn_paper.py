@@ -48,12 +48,15 @@ def example(epochs: int, figure: Path) -> None:
         "SVR and LSR start": start,
         f"gradient descent, {epochs} epochs": descended,
         f"Levenberg-Marquardt, {epochs // 10} epochs": damped,
+        "fit, with the paper's SVR settings": tsi.RBFN(
+            n_centers=15, C=C, epsilon=EPSILON, width=WIDTH, scale=False
+        ).fit(X, Y),
         "RBFN(n_centers=15).fit": tsi.RBFN(n_centers=15).fit(X, Y),
     }
     print(f"\n{'Training':<44}{'centres':>8}{'RMSE y1':>10}{'RMSE y2':>10}")
     print(f"{'published: gradient descent, 1000 epochs':<44}{15:>8}{0.0102:>10}{0.0144:>10}")
     for name, net in nets.items():
-        scores = "".join(f"{error:>10.5f}" for error in tsi.rmse(Y, net(X)))
+        scores = "".join(f"{error:>10.6f}" for error in tsi.rmse(Y, net(X)))
         print(f"{name:<44}{len(net.centers):>8}{scores}")
     draw(X, Y, dict(list(nets.items())[:3])).savefig(figure, dpi=110)
 
@@ -105,7 +108,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("runs/papers"), help="for the figure")
     parser.add_argument("--epochs", type=int, default=1000, help="of gradient descent")
     parser.add_argument("--samples", type=int, default=2000, help="in the outlier experiment")
-    parser.add_argument("--runs", type=int, default=3, help="of the outlier experiment")
+    parser.add_argument("--runs", type=int, default=10, help="of the outlier experiment")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     example(options.epochs, options.out / "rbfn_paper.png")
