@@ -1,5 +1,6 @@
 """A model's free-run error, with an initial state of its own for each piece of the data."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
@@ -21,6 +22,7 @@ from torchsysid.support.checks import as_array
 from torchsysid.support.threads import spread
 from torchsysid.training.objective import Objective
 
+HEAD = 32
 LONGEST = 32_768  # longer records are cut, so that their pieces can run side by side
 
 
@@ -69,6 +71,7 @@ class FreeRunError(Objective):
 
     Attributes:
         overflowed: Whether a run was lost in the last call of `residuals`.
+        emphasis: For each output, a factor on the first `HEAD` errors of every piece.
     """
 
     serial = True
@@ -97,7 +100,7 @@ class FreeRunError(Objective):
         # A pole that would double a run costs several times as much as all the errors.
         longest = max(ranks.each(max(map(len, pieces), default=0)))
         self._stiffness = sum(ranks.each(len(self))) * min(longest, 3000) ** 2
-        self._beyond = np.zeros(0)
+        self._beyond, self.emphasis = np.zeros(0), np.ones(model.n_y)
         self._anchors: tuple[np.ndarray, list[np.ndarray]] = self.states, []
 
     def __len__(self) -> int:
@@ -121,9 +124,17 @@ class FreeRunError(Objective):
             modelled = loop.run(self.states[index, None], u[None]).y[0]
             if not (near := np.abs(modelled - level) < lost).all():
                 modelled, self.overflowed = np.where(near, modelled, level + lost), True
-            return y - modelled
+            error = y - modelled
+            error[:HEAD] *= self.emphasis
+            return error
 
         return self._joined(list(self._each(errors)))
+
+    def rmse(self) -> float:
+        """Without emphasis, in standard deviations, averaged over the outputs."""
+        plain = copy.copy(self)
+        plain.emphasis = self.emphasis**0
+        return float(plain.residuals().square().nanmean(0).sqrt().nanmean())
 
     def _each(self, function: Callable[[int], np.ndarray]) -> Iterator[np.ndarray]:
         long = len(self) > 512 * len(self.data)  # short pieces are not worth handing to a thread
@@ -164,10 +175,14 @@ class FreeRunError(Objective):
     def _piece(self, loop: Loop, beta: np.ndarray, index: int) -> np.ndarray:
         (u, y), size = self.data[index], self.starts[-1]
         rows = loop.jacobian(self.states[index], self.state_scale, self.starts, self.scale)
-        total = 0.0
+        total, head = 0.0, HEAD * bool((self.emphasis != 1).any())
         with np.errstate(all="ignore"):
-            for span in spans(len(u), chunk_rows(size, y.shape[1])):
-                J = rows(u[span], y[span], beta)
+            for span in [*spans(head), *spans(len(u), chunk_rows(size, y.shape[1]), head)]:
+                if span.stop <= head:
+                    J = rows(u[span], y[span], beta / self.emphasis**2)
+                    J *= np.tile(self.emphasis, len(u[span]))[:, None]
+                else:
+                    J = rows(u[span], y[span], beta)
                 if self.directions is not None:
                     J = np.hstack([J[:, :size] @ self.directions, J[:, size:]])
                 total = total + J.T @ J

@@ -40,8 +40,7 @@ def best_start(template: StateSpace, records: Sequence[IOData]) -> StateSpace:
     pieces = [piece for share in ranks.each(own) for piece in share]
 
     def train(model: StateSpace, epochs: int) -> float:
-        objective = rehearse(model, pieces, epochs, template.prior)
-        return float(objective.residuals().square().nanmean(0).sqrt().nanmean())
+        return rehearse(model, pieces, epochs, template.prior).rmse()
 
     with workers(), ranks.alone():
         best = linear_model(blank, pieces, train)

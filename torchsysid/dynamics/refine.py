@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,12 +16,13 @@ from torchsysid.data.spikes import despike
 from torchsysid.dynamics.freerun import LONGEST, FreeRunError, cut
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX, count_missing
+from torchsysid.dynamics.observer import error_sizes
 from torchsysid.dynamics.stability import excess, stabilize, trim_poles
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.regressors.expansion import Expansion
 from torchsysid.regressors.rbfn import RBFN
 from torchsysid.support import ranks
-from torchsysid.support.checks import require_count, require_positive
+from torchsysid.support.checks import as_array, require_count, require_positive
 from torchsysid.training.descent import descend
 from torchsysid.training.loss import logistic_loss
 from torchsysid.training.objective import Plan, Stage, assign, flatten
@@ -30,6 +32,7 @@ M = TypeVar("M", bound=DynamicModel)
 
 MAX_RANK = 300  # of a kernel model under training
 PIECES = 64  # the most pieces in a stage of short runs
+DRIFT = 20  # how many times its local size an error must be to count as a drift
 WORK = 4e11  # samples × parameters² that default training spends, at most
 
 
@@ -99,6 +102,8 @@ def rehearse(
     """
     plan = free_run_plan(model, records, records, epochs, strength)
     plan.stop = stop
+    if len(plan.stages) == 1:
+        _tie_starts(plan.objective())  # type: ignore[arg-type]
     if log_dir is None:
         descend(plan)
     else:
@@ -107,6 +112,16 @@ def rehearse(
     if isinstance(model, StateSpace):
         model.calibrate(objective.pieces, objective.states)
     return objective
+
+
+def _tie_starts(objective: FreeRunError) -> None:
+    """If the error is a slow drift, make each run start as its first samples say.
+
+    Left free, the initial state would absorb some of the drift, which it cannot do in use.
+    """
+    whole, local = error_sizes(as_array(objective.residuals()))
+    ratio = whole / (local + 1e-9)
+    objective.emphasis = np.where(ratio > DRIFT, ratio, 1.0)
 
 
 def _concluded(plan: Plan) -> FreeRunError:

@@ -27,7 +27,7 @@ from torchsysid.training.loss import beta_floor
 
 Entry = tuple[Candidate, DynamicModel]  # a model and the candidate that it comes from
 
-FINAL_SHARE = 0.3  # of the search's budget
+MEMBER_EPOCHS = 20
 RUNAWAY = 30  # standard deviations of error at which a run has diverged
 LESSONS, EXAMS = 8, 3  # scenarios to train on, and to choose by
 PUPIL_CENTERS, PUPIL_PROJECTION = 12, 3
@@ -38,12 +38,14 @@ class Finisher:
     """Fits the best candidate that never diverges on the data to all of it, and labels it.
 
     Attributes:
+        budget: The nominal core-seconds that it may spend.
         records: The data as it was given; `guides` is the same without spikes.
         stop: Says when to cut training short.
         log_dir: Where the last training writes TensorBoard logs.
     """
 
     proposer: Proposer
+    budget: float
     records: list[IOData]
     guides: list[IOData]
     stop: Callable[[], bool]
@@ -80,7 +82,9 @@ class Finisher:
         """One model that runs like the average of the members' models."""
         holdout, rng = self.proposer.holdout, self.proposer.rng
         entries = [(c, copy.deepcopy(model)) for c in members for model in c.models]
-        self._train(entries, self.guides, 0.4, 20)
+        affordable = 0.5 * self.budget / (MEMBER_EPOCHS * self._cost(entries, self.guides))
+        entries = entries[: max(int(affordable * len(entries)), 2 * len(holdout.folds))]
+        self._train(entries, self.guides, 0.5, MEMBER_EPOCHS)
         models = [model for _, model in entries]
         lessons, _ = scenarios(models, holdout, LESSONS, rng)
         exams, distances = scenarios(models, holdout, EXAMS, rng)
@@ -92,9 +96,9 @@ class Finisher:
         hidden = [candidate for candidate in typical if candidate.recipe.family == "statespace"]
         chosen = dict.fromkeys([next(iter(typical)), *hidden[:2], largest])
         pupils = [(c, self._enlarged(typical[c], c.recipe)) for c in chosen]
-        self._train(pupils, [*self.guides, *lessons], 0.3, 25)
+        self._train(pupils, [*self.guides, *lessons], 0.25, 25)
         pupil = min(pupils, key=lambda entry: distance(entry[1], exams, holdout))
-        self._train([pupil], [*self.guides, *lessons], 0.3, 80, last=True)
+        self._train([pupil], [*self.guides, *lessons], 0.25, 80, last=True)
         if distance(pupil[1], exams, holdout) > distances.min():
             return entries[int(distances.argmin())]
         pupil[1].info["averaged"] = len(models)
@@ -112,12 +116,14 @@ class Finisher:
             moves.grow(model, self.guides, wanted, rng)
         return model
 
+    def _cost(self, entries: list[Entry], data: list[IOData]) -> float:
+        return sum(epoch_work(model, sum(map(len, data))) for _, model in entries)
+
     def _train(
         self, entries: list[Entry], data: list[IOData], share: float, most: int, last: bool = False
     ) -> None:
-        """Train for at most `most` epochs, within a `share` of the final work."""
-        cost = sum(epoch_work(model, sum(map(len, data))) for _, model in entries)
-        epochs = int(np.clip(share * FINAL_SHARE * self.proposer.budget / cost, 2, most))
+        """Train for at most `most` epochs, within a `share` of the budget."""
+        epochs = int(np.clip(share * self.budget / self._cost(entries, data), 2, most))
 
         def train(entry: Entry) -> None:
             log_dir = self.log_dir if last else None

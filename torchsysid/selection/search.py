@@ -29,7 +29,7 @@ from torchsysid.support.threads import workers
 
 IN_FLIGHT = 3  # jobs under way at once; fixed, so that the result does not depend on the cores
 FINALISTS = 4
-SEARCH_SHARE = 0.75  # of a time limit
+SEARCH_SHARE = 0.72  # of the work, and of a time limit
 
 
 def identify(
@@ -92,8 +92,9 @@ def identify(
         screened = [despike(record) for record in records]
         guides = [record for record, _ in screened]
         holdout = Holdout.of(guides, max_warmup)
-        budget = min(effort * _budget(guides), 0.8 * (time_limit or math.inf))
-        proposer = Proposer(holdout, pins, _dead_times(holdout, pins), budget, seed)
+        budget = min(effort * _budget(guides), time_limit or math.inf)
+        searching = budget * SEARCH_SHARE * _budget(holdout.records) / _budget(guides)
+        proposer = Proposer(holdout, pins, _dead_times(holdout, pins), searching, seed)
         with progress_bar("Identifying", 1.0, progress) as bar:
             search = Search(proposer, clock, pool, bar)
             try:
@@ -110,7 +111,8 @@ def identify(
                     "raise max_warmup, or record more data."
                 )
             bar.set_postfix_str("fitting the best to all the data")
-            model = Finisher(proposer, records, guides, clock.expired, log_dir).finish(ranked)
+            left = budget - searching
+            model = Finisher(proposer, left, records, guides, clock.expired, log_dir).finish(ranked)
     stopped = (
         "interrupted" if clock.interrupted else "time limit" if clock.cut_in else search.reason
     )
@@ -119,9 +121,9 @@ def identify(
 
 
 def _budget(records: Sequence[IOData]) -> float:
-    """The nominal core-seconds that the search may spend."""
+    """The nominal core-seconds that the search and the final fit may spend."""
     values = sum(map(len, records)) * records[0].n_y
-    return float(np.interp(math.log10(values), [2, 3, 3.7, 4.3], [3, 12, 30, 45]))
+    return float(np.interp(math.log10(values), [2, 3, 3.7, 4.3, 4.85, 5], [4, 16, 40, 58, 58, 90]))
 
 
 def _dead_times(holdout: Holdout, pins: Pins) -> tuple[int, ...]:

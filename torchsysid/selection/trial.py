@@ -141,7 +141,7 @@ class Trial:
         objective = rehearse(model, records, epochs, self.job.recipe.prior, after_epoch)
         self.work += (len(done) + 2) * epoch_work(model, len(objective)) + 3e-3 * len(records)
         self.unfinished += len(done) >= epochs
-        return float(rms(objective.residuals().numpy()).mean())
+        return objective.rmse()
 
     def _fresh(self, records: list[IOData], sibling: Any) -> DynamicModel:
         recipe = self.job.recipe

@@ -30,7 +30,12 @@ def linearized(
     prior = prior_of(twin, records, 1.0)
     stand_in = Regressor().adopt(twin.flat(), twin.regressor.free())  # type: ignore[operator]
     if prior.directions is None:
-        return stand_in, np.eye(len(prior.mean)), as_array(prior.precision)
+        precision = as_array(prior.precision)
+        return (
+            stand_in,
+            np.eye(len(precision))[:, precision < np.inf],
+            precision[precision < np.inf],
+        )
     kept = slice(MOST_PARAMETERS)
     return stand_in, as_array(prior.directions[:, kept]), as_array(prior.precision[kept])
 
