@@ -150,3 +150,19 @@ def test_conjugate_gradients_refuse_instruments():
     X, Y = problem(50)
     with pytest.raises(SettingError, match="not symmetric"):
         tsi.LSSVM(PAPER, 1, solver="cg").fit(X, Y, X + 1)
+
+
+@pytest.mark.parametrize(("rows", "solver"), [(3300, "cg"), (20_000, "lowrank")])
+def test_fits_that_use_the_workers_run_in_inference_mode(rows, solver):
+    X, Y = problem(rows, 2)
+    model = tsi.LSSVM(Gaussian(1.0), 10, solver=solver)
+    expected = outputs(model.fit(X, Y), X[:50])
+    with torch.inference_mode():
+        model.fit(X, Y)
+    assert_allclose(outputs(model, X[:50]), expected, atol=1e-9)
+
+
+def test_conjugate_gradients_take_many_outputs():
+    X, Y = problem(700)[0], problem(700, 6, seed=1)[0]
+    model = tsi.LSSVM(Gaussian(0.7), 10, solver="cg").fit(X, Y)
+    assert_allclose(outputs(model, X), dual(Gaussian(0.7), X, Y, X, 10, True)[0](X), atol=1e-6)

@@ -48,7 +48,7 @@ class TermBasis:
         matrix = as_array(term.atoms(points, points))
         np.fill_diagonal(matrix, as_array(term.diagonal(points)))  # or rounding would break ties
         floor = max(tolerance / term.weight, ROUND_OFF * matrix.diagonal().max())
-        with one_blas_thread() if len(matrix) > GRID + 32 else nullcontext():
+        with one_blas_thread() if 128 < len(matrix) < 1500 else nullcontext():
             factor, order, rank, _ = dpstrf(matrix.T, tol=floor, overwrite_a=True)
         dimension = term.dimension(points.shape[1])
         rank = int(min(rank, dimension))  # any further pivots are rounding errors

@@ -1,5 +1,6 @@
 """A kernel for data of unknown structure: a sum of simple terms, weighted by their evidence."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -29,7 +30,7 @@ def mixture(X: Tensor, Y: Tensor, width: float, bias: bool) -> Sum:
     varied = [(i, s) for i, s in enumerate(spread.tolist()) if s > 1e-100]
     singles = [Gaussian(f * s, columns=[i]) for i, s in varied for f in (0.25, 0.7, 2)]
     pairs = [Gaussian(0.7 * (s + t), columns=[i, j]) for (i, s), (j, t) in combinations(varied, 2)]
-    families = [
+    families: list[tuple[Sequence[Term], int]] = [
         ([Linear()], size),
         (singles * (1 < size <= 16), 400),
         (pairs * (2 < size <= 6), 300),
@@ -73,8 +74,11 @@ def _by_evidence(moments: Tensor, owner: Tensor, rows: int) -> Tensor:
         noise = (energy - (rho * targets[live]).sum(0)).maximum(1e-12 * energy + 1e-200) / rows
         each = torch.stack([(rho.square() / noise).mean(1), 1 - covariance.diagonal() * precision])
         squares, freedom = each @ one_hot(owner[live], len(weights)).to(each)
+        previous = weights
         weights = (squares / freedom.clamp_min(1e-12)).clamp(*WEIGHTS) * (weights > 0)
         weights[0] = weights[0].maximum(slack)
         if round_ >= 3:
             weights[1:] *= freedom[1:] > USELESS
+            if weights.allclose(previous, rtol=0.1, atol=0):
+                break
     return weights

@@ -19,18 +19,14 @@ class SymmetricGram:
     """`K(X, X)`, as panels of rows that each start at the diagonal."""
 
     def __init__(self, kernel: Sum, X: Tensor) -> None:
-        cuts = list(spans(len(X), 1024 if X.is_cuda else 128))
-        sizes = [(span.stop - span.start) * (len(X) - span.start) for span in cuts]
+        def panel(span: slice) -> tuple[slice, Tensor]:
+            rest = X[span.start :]
+            values = allocate(X, span.stop - span.start, len(rest))
+            for part in spans(len(rest), len(rest) if X.is_cuda else 1024):
+                values[:, part] = kernel.gram(X[span], rest[part])
+            return span, values
 
-        def fill(task: tuple[slice, Tensor]) -> tuple[slice, Tensor]:
-            span, rest = task[0], X[task[0].start :]
-            panel = task[1].view(-1, len(rest))
-            for part in spans(len(rest), len(rest) if X.is_cuda else 2048):
-                panel[:, part] = kernel.gram(X[span], rest[part])
-            return span, panel
-
-        stores = allocate(X, sum(sizes)).split(sizes)
-        self.panels = list(spread(fill, zip(cuts, stores, strict=True)))
+        self.panels = list(spread(panel, spans(len(X), 1024 if X.is_cuda else 256)))
 
     def times(self, V: Tensor) -> Tensor:
         """`V @ K`."""

@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import chain, islice
-from threading import local
-from typing import Any, TypeVar
+from threading import Lock, local
+from typing import TypeVar
 
 import torch
 
@@ -19,6 +19,8 @@ with kept_environment():
 A = TypeVar("A")
 B = TypeVar("B")
 _thread = local()
+_limiting = Lock()
+_loans: list[int] = []  # for each open loan, torch's thread count from before the first
 
 
 @cache
@@ -34,6 +36,16 @@ def _become_worker() -> None:
 
 
 @contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's and SciPy's BLAS from starting threads that would spin and hold up torch's."""
+    with ExitStack() as stack:
+        if _limiting.acquire(blocking=False):  # the limit is process-wide, so it has one owner
+            stack.callback(_limiting.release)
+            stack.enter_context(_blas().limit(limits=1))
+        yield
+
+
+@contextmanager
 def workers() -> Iterator[ThreadPoolExecutor | None]:
     """Lend one single-threaded worker per torch thread; `None` if the caller is a worker itself.
 
@@ -45,22 +57,18 @@ def workers() -> Iterator[ThreadPoolExecutor | None]:
     elif (pool := getattr(_thread, "pool", None)) is not None:
         yield pool
     else:
-        count = torch.get_num_threads()
+        _loans.append(count := next(iter(_loans), torch.get_num_threads()))
         _thread.pool = pool = ThreadPoolExecutor(count, initializer=_become_worker)
         _thread.count = count
         try:
             torch.set_num_threads(1)
-            with _blas().limit(limits=1):
+            with one_blas_thread():
                 yield pool
         finally:
             _thread.pool = None
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(count)
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """For a short LAPACK call, whose threads would spin on and hold up torch's afterwards."""
-    return nullcontext() if on_loan() else _blas().limit(limits=1)
+            _loans.pop()
 
 
 def on_loan() -> bool:
