@@ -295,12 +295,9 @@ class DynamicModel(FittedModule):
         if not u.shape[1]:
             return u.new_zeros(len(u), 0, self.n_y)
         traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-        if compiled and self.built_in and not traced:
-            flat = self.flat()
-            # Across a wide batch, torch's vectorised kernels beat the scalar loop.
-            wide = len(u) >= 256 if u.is_cuda else len(u) * (len(flat.weights) - 40) >= 1 << 15
-            if not wide or (torch.is_grad_enabled() and not u.is_cuda):
-                return free_run(flat, self.wiring(), state, u)
+        wide = u.is_cuda and len(u) >= 256  # then a GPU's kernels beat the host's loop
+        if compiled and self.built_in and not (traced or wide):
+            return free_run(self.flat(), self.wiring(), state, u)
         units, outputs = self._scalings(), []
         for now in u.unbind(1):
             y, state = self._step(state, now, units)
