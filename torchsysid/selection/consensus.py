@@ -17,12 +17,17 @@ from torchsysid.selection.trial import Candidate
 
 SEATS = 8
 BEHIND = 0.5  # in log error, the most that a member may be behind the best
+ALIKE = 0.25  # of the best error: closer than this, two candidates are one opinion
 LENGTH = 800  # of a scenario
 
 
 def committee(ranked: Sequence[Candidate]) -> list[Candidate]:
     """As many of the best candidates as make their average better on the held-out data."""
-    near = [c for c in ranked[:SEATS] if c.rank < ranked[0].rank + BEHIND]
+    near = [ranked[0]]
+    for candidate in ranked[1:]:
+        alike = min(rms(candidate.errors - other.errors).mean() for other in near)
+        seat = len(near) < SEATS and candidate.rank < near[0].rank + BEHIND
+        near += [candidate] * bool(seat and alike > ALIKE * near[0].rmse.mean())
     sums = np.cumsum([candidate.errors for candidate in near], 0)
     errors = np.array([rms(total).mean() / (i + 1) for i, total in enumerate(sums)])
     if errors.min() > 0.97 * errors[0]:

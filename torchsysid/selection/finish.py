@@ -72,8 +72,8 @@ class Finisher:
         if not model.n_u:
             model.regressor.fit_rows(model.rows(self.guides))
             return best, model
-        members = committee(ranked) if holdout.short else [best]
-        if holdout.short and (len(members) > 1 or best.recipe.network):
+        members = [best] if holdout.excerpted else committee(ranked)
+        if len(members) > 1 or (holdout.short and best.recipe.network):
             return self._consensus(members)
         self._train([(best, model)], self.guides, 1.0, 150, last=True)
         return best, model
@@ -83,7 +83,7 @@ class Finisher:
         holdout, rng = self.proposer.holdout, self.proposer.rng
         entries = [(c, copy.deepcopy(model)) for c in members for model in c.models]
         affordable = 0.5 * self.budget / (MEMBER_EPOCHS * self._cost(entries, self.guides))
-        entries = entries[: max(int(affordable * len(entries)), 2 * len(holdout.folds))]
+        entries = entries[: max(int(affordable * len(entries)), 8)]
         self._train(entries, self.guides, 0.5, MEMBER_EPOCHS)
         models = [model for _, model in entries]
         lessons, _ = scenarios(models, holdout, LESSONS, rng)

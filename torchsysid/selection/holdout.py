@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -73,8 +74,8 @@ class Holdout:
         cycle = period or total
         if cycle <= (EXCERPT if period else SHORT):
             edges = np.linspace(0, cycle, FOLDS + 1).astype(int)
-            laps = np.arange(0, total, cycle)[:, None]
-            folds = [_fold(records, (laps + edges[i : i + 2]).tolist()) for i in range(FOLDS)]
+            blocks = [(at + a, at + b) for at in range(0, total, cycle) for a, b in pairwise(edges)]
+            folds = [_fold(records, blocks[i::FOLDS]) for i in range(FOLDS)]
         else:
             size, middle = min(total // 8, LONGEST_BLOCK), 3 * total // 8
             folds = [_fold(records, [(middle, middle + size), (total - size, total)])]
@@ -85,6 +86,11 @@ class Holdout:
     def short(self) -> bool:
         """Whether there are several folds."""
         return len(self.folds) > 1
+
+    @property
+    def excerpted(self) -> bool:
+        """Whether the search sees only a part of the training data."""
+        return self.folds[0].excerpt is not self.folds[0].train
 
     @property
     def sample(self) -> list[IOData]:

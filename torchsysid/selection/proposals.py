@@ -54,10 +54,17 @@ class Proposer:
         """The best candidate of each family, and of each state-space order, best first."""
         niches: dict[tuple[str, int], Candidate] = {}
         for candidate in self.ranked():
-            recipe = candidate.recipe
-            varied = recipe.family == "statespace" or len(self.families) == 1
-            niches.setdefault((recipe.family, recipe.order * varied), candidate)
+            niches.setdefault(self._niche(candidate), candidate)
         return list(niches.values())
+
+    def _niche(self, candidate: Candidate) -> tuple[str, int]:
+        family = candidate.recipe.family
+        return family, candidate.recipe.order * (family == "statespace" or len(self.families) == 1)
+
+    def _failures(self, leader: Candidate) -> int:
+        """How many jobs its niche has had since it last improved noticeably."""
+        ranks = [c.rank for c in self.results if self._niche(c) == self._niche(leader)]
+        return len(ranks) - 1 - int(np.argmax(np.array(ranks) < leader.rank + 0.02))
 
     def jobs(self) -> Iterator[Job | None]:
         """The supply."""
@@ -70,6 +77,7 @@ class Proposer:
         while leaders := self.leaders():
             behind = np.array([candidate.rank - leaders[0].rank for candidate in leaders])
             odds = 0.6 ** np.arange(len(leaders)) * np.exp(-2 * self.spent * behind)
+            odds /= (1 + np.array([*map(self._failures, leaders)]) / 3) ** 2
             parents = self.rng.choice(len(leaders), 200, p=odds / odds.sum())
             variation = next(filter(None, (self._variation(leaders[i]) for i in parents)), None)
             if variation is None:
@@ -107,7 +115,8 @@ class Proposer:
         for step, order in enumerate(ORDERS):
             for hidden in (False, True)[: 1 + states]:
                 stalled = step > 2 and self._knee(hidden, 0.01) <= ORDERS[step - 3 + (not hidden)]
-                spent = step > 1 and self.spent > LINEAR_SHARE
+                paying = step and self._knee(hidden, 0.15) >= ORDERS[step - 1]
+                spent = step > 1 and self.spent > LINEAR_SHARE * (4 if paying else 1)
                 if (stalled and step > 3) or spent or (step and 10 * order > self.samples):
                     continue
                 if hidden:
@@ -136,7 +145,7 @@ class Proposer:
                 yield from self._fresh(Recipe("linear", order, delays, order + 1))
         yield None
         tried = self.ranked("linear")
-        if any(c.recipe.delays == prompt and c.rank < tried[0].rank + 0.05 for c in tried):
+        if any(c.recipe.delays == prompt and c.rank < tried[0].rank + 0.05 + c.luck for c in tried):
             self.delays = prompt
 
     def _knee(self, hidden: bool, margin: float = 0.03) -> int:

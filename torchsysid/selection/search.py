@@ -123,7 +123,9 @@ def identify(
 def _budget(records: Sequence[IOData]) -> float:
     """The nominal core-seconds that the search and the final fit may spend."""
     values = sum(map(len, records)) * records[0].n_y
-    return float(np.interp(math.log10(values), [2, 3, 3.7, 4.3, 4.85, 5], [4, 16, 40, 58, 58, 90]))
+    return float(
+        np.interp(math.log10(values), [2, 3.1, 3.5, 4.3, 4.85, 5], [4, 18, 45, 58, 58, 100])
+    )
 
 
 def _dead_times(holdout: Holdout, pins: Pins) -> tuple[int, ...]:
@@ -177,16 +179,20 @@ class Search:
         ranked, spent = self.proposer.ranked(), self.proposer.spent
         if not ranked:
             return False
+        early = self.proposer.results[: len(self.proposer.results) * 2 // 3]
+        settled = any(candidate.rank < ranked[0].rank + ranked[0].luck for candidate in early)
         if spent >= 1:
             self.reason = "budget spent"
-        elif spent > 0.6 and (ranked[0].redundancy < 1.3 or ranked[0].rmse.max() < 1e-6):
+        elif (
+            spent > 0.6 and settled and (ranked[0].redundancy < 1.3 or ranked[0].rmse.max() < 1e-6)
+        ):
             self.reason = "only noise is left"
         return self.reason != "nothing left to try" or self.clock.search_over()
 
     def play_off(self) -> None:
         """If the search saw only an excerpt, train its leaders on the rest and score them again."""
         fold, leaders = self.proposer.holdout.folds[0], self.proposer.leaders()[:FINALISTS]
-        if fold.excerpt is fold.train:
+        if not self.proposer.holdout.excerpted:
             return
         jobs = []
         for leader in [c for c in leaders if c.rank < leaders[0].rank + 0.5]:

@@ -50,6 +50,11 @@ class Candidate:
     converged: bool = False
     errors: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
+    @property
+    def luck(self) -> float:
+        """Roughly how much of the rank is chance, given how few independent errors it rests on."""
+        return math.sqrt(self.redundancy / max(self.errors.size, 1))
+
 
 class Job(NamedTuple):
     """Train for some epochs what `start` makes for each fold; by default a new model."""
