@@ -116,7 +116,7 @@ def wiener_hammerstein(bench: Bench) -> None:
 
 def identify(bench: Bench) -> None:
     """The whole search."""
-    for samples, channels in bench.sizes((300, 1), (2000, 2)):
+    for samples, channels in bench.sizes((300, 1), (1000, 2)):
         plant = Plant.draw(samples, channels, channels, bench.device)
         _fit(bench, "`identify`", partial(tsi.identify, progress=False), plant)
 

@@ -77,7 +77,7 @@ class Bench:
             times.append(time.perf_counter() - start)
             if len(times) == 1:
                 peak = self._peak() - base
-                if len(sys.modules) > modules and times[0] < 15:  # it was not warm yet
+                if len(sys.modules) > modules and times[0] < 7:  # it was not warm yet
                     times.clear()
         with torch.no_grad():
             score = (

@@ -15,8 +15,6 @@ from torchsysid.support.linalg import lower_product
 from torchsysid.support.threads import one_blas_thread
 
 ROUND_OFF = 4e-15  # below this share of the largest kernel value, a pivot is noise
-GRID = 96
-_CHEBYSHEV = torch.from_numpy(np.sin(np.linspace(0, np.pi / 2, GRID)[:, None]) ** 2)
 
 
 @dataclass(frozen=True)
@@ -64,13 +62,15 @@ class TermBasis:
         )
 
     def across(self, points: Tensor) -> Self:
-        """A complete basis for the range of a single column, if it needs few more centres."""
-        if self.complete or points.shape[1] > 1 or len(self.pivots) > GRID // 3:
+        """A complete basis for the range of a single column, if twice the centres will do."""
+        rank = len(self.pivots)
+        if self.complete or points.shape[1] > 1 or rank > 100:
             return self
         low, high = points.aminmax()
-        grid = low + (high - low) * _CHEBYSHEV.to(points)
+        angles = torch.linspace(0, np.pi / 2, 5 * rank + 8, dtype=points.dtype).to(points.device)
+        grid = low + (high - low) * angles[:, None].sin() ** 2  # Chebyshev points
         wider = self.factor(self.term, grid, self.tolerance)
-        return replace(wider, complete=True) if len(wider.pivots) <= len(self.pivots) + 4 else self
+        return replace(wider, complete=True) if len(wider.pivots) <= 2 * rank else self
 
     def first(self, rank: int) -> Self:
         """The basis of the `rank` leading centres."""
