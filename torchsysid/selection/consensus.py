@@ -30,10 +30,11 @@ def committee(ranked: Sequence[Candidate]) -> list[Candidate]:
         near += [candidate] * bool(seat and alike > ALIKE * near[0].rmse.mean())
     sums = np.cumsum([candidate.errors for candidate in near], 0)
     errors = np.array([rms(total).mean() / (i + 1) for i, total in enumerate(sums)])
-    if errors.min() > 0.97 * errors[0]:
+    # The first few owe some of their lead to luck, the more so if their errors are not noise.
+    slack = 1.5 * near[0].luck * (1 - 1 / near[0].redundancy) ** 0.5
+    if errors.min() > (0.97 + slack * (near[0].recipe.family != "linear")) * errors[0]:
         return near[:1]
-    # The first few owe some of their lead to luck, so a larger committee wins a near tie.
-    return near[: 1 + np.flatnonzero(errors <= 1.1 * errors.min())[-1]]
+    return near[: 1 + np.flatnonzero(errors <= (1.02 + slack) * errors.min())[-1]]
 
 
 @torch.no_grad()

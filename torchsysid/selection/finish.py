@@ -2,28 +2,24 @@
 
 import copy
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 
 from torchsysid.data.record import IOData
-from torchsysid.dynamics.freerun import FreeRunError, cut
 from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX, count_missing
 from torchsysid.dynamics.refine import rehearse
-from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import DataError, DivergenceError, SolverError, SysIdError
-from torchsysid.regressors.rbfn import RBFN
 from torchsysid.selection import moves
+from torchsysid.selection.clock import Clock
 from torchsysid.selection.consensus import committee, distance, scenarios
+from torchsysid.selection.labels import label
 from torchsysid.selection.proposals import Proposer
 from torchsysid.selection.recipe import Recipe
 from torchsysid.selection.trial import Candidate, epoch_work, parameter_count
 from torchsysid.support.threads import spread
-from torchsysid.training.loss import beta_floor
 
 Entry = tuple[Candidate, DynamicModel]  # a model and the candidate that it comes from
 
@@ -40,7 +36,6 @@ class Finisher:
     Attributes:
         budget: The nominal core-seconds that it may spend.
         records: The data as it was given; `guides` is the same without spikes.
-        stop: Says when to cut training short.
         log_dir: Where the last training writes TensorBoard logs.
     """
 
@@ -48,7 +43,7 @@ class Finisher:
     budget: float
     records: list[IOData]
     guides: list[IOData]
-    stop: Callable[[], bool]
+    clock: Clock
     log_dir: str | os.PathLike[str] | None
 
     def finish(self, ranked: Sequence[Candidate]) -> DynamicModel:
@@ -56,14 +51,15 @@ class Finisher:
         for place, candidate in enumerate(ranked):
             options = [(candidate, model) for model in candidate.models]
             try:
-                options = options if self.stop() else [self._refit(ranked[place:]), *options]
+                if not self.clock.expired():
+                    options.insert(0, self._refit(ranked[place:]))
             except KeyboardInterrupt:
-                self.stop = lambda: True
+                self.clock.interrupted = True
             except SysIdError:
                 pass
             for origin, model in options:
                 if _bounded(model, self.guides, self.proposer.holdout.window):
-                    return _label(model, origin, ranked, self.proposer, self.records, self.guides)
+                    return label(model, origin, ranked, self.proposer, self.records, self.guides)
         raise SolverError("Every candidate diverges on the data. Pin fewer choices.")
 
     def _refit(self, ranked: Sequence[Candidate]) -> Entry:
@@ -85,6 +81,8 @@ class Finisher:
         affordable = 0.5 * self.budget / (MEMBER_EPOCHS * self._cost(entries, self.guides))
         entries = entries[: max(int(affordable * len(entries)), 8)]
         self._train(entries, self.guides, 0.5, MEMBER_EPOCHS)
+        if self.clock.expired(0.8):
+            return entries[0]
         models = [model for _, model in entries]
         lessons, _ = scenarios(models, holdout, LESSONS, rng)
         exams, distances = scenarios(models, holdout, EXAMS, rng)
@@ -127,7 +125,7 @@ class Finisher:
 
         def train(entry: Entry) -> None:
             log_dir = self.log_dir if last else None
-            rehearse(entry[1], data, epochs, entry[0].recipe.prior, self.stop, log_dir)
+            rehearse(entry[1], data, epochs, entry[0].recipe.prior, self.clock.expired, log_dir)
 
         list(spread(train, entries))
 
@@ -145,65 +143,3 @@ def _bounded(model: DynamicModel, records: Sequence[IOData], window: int) -> boo
         if (errors.abs() > RUNAWAY).sum() > 0.001 * len(run):
             return False
     return True
-
-
-@torch.no_grad()
-def _label(
-    model: DynamicModel,
-    chosen: Candidate,
-    ranked: Sequence[Candidate],
-    proposer: Proposer,
-    records: list[IOData],
-    guides: list[IOData],
-) -> DynamicModel:
-    """Make the model's settings and `info` describe it."""
-    net: Any = model.regressor
-    sized = model if isinstance(model, StateSpace) else net
-    if isinstance(net, RBFN):
-        sized.n_centers, sized.prior, sized.epochs = len(net.centers), chosen.recipe.prior, None
-    if isinstance(model, StateSpace):
-        model.projection = net.projection.shape[1] or None
-    elif isinstance(model, NARX):
-        model.despike = True
-        if isinstance(net, RBFN):
-            net.project = net.projection.shape[1] or True
-        else:
-            net.center_terms(model.rows(guides).preview.X)
-    errors = FreeRunError(model, cut(guides, model.lead_in)).residuals()
-    failed = [candidate for candidate in proposer.results if not candidate.models]
-    best: dict[Recipe, Candidate] = {}
-    for candidate in (*ranked, *failed):
-        best.setdefault(candidate.recipe, candidate)
-    rows = [_row(c, proposer, recipe == chosen.recipe) for recipe, c in best.items()]
-    return model.trained_on(
-        guides,
-        family=chosen.recipe.family,
-        held_out_rmse=(chosen.rmse * proposer.holdout.scale).tolist(),
-        candidates=rows,
-        missing=sum(map(count_missing, records)),
-        downweighted=int((errors.square() > beta_floor(errors)).any(1).sum()),
-    )
-
-
-def _row(candidate: Candidate, proposer: Proposer, chosen: bool) -> dict[str, Any]:
-    recipe, model = candidate.recipe, next(iter(candidate.models), None)
-    if recipe.hidden:
-        structure = f"order {recipe.order}" + ", integrator" * recipe.integrator
-        structure += f", delay {list(recipe.delays)}" * any(recipe.delays)
-    elif proposer.pins.lags:
-        structure = "pinned lags"
-    else:
-        inputs = ", ".join(f"{d}..{d + recipe.taps - 1}" for d in recipe.delays)
-        structure = f"y lags {recipe.order}" + f", u lags {inputs}" * bool(inputs)
-    if recipe.family == "polynomial":
-        structure += f", degree {recipe.size}"
-    elif recipe.size:
-        structure += f", {recipe.size} centres in {recipe.projection}-D"
-    return {
-        "family": recipe.family,
-        "structure": structure,
-        "prior": recipe.prior,
-        "parameters": model and parameter_count(model),
-        "held_out_nrmse": model and float(candidate.rmse.mean()),
-        "chosen": chosen,
-    }

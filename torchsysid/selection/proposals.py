@@ -157,7 +157,7 @@ class Proposer:
     def _survey(self) -> Iterator[Job]:
         """A first model of each family, the most often useful ones first."""
         lags, order = max(self._knee(False), 2), self._knee(True)
-        prior, size = (1.0, 4) if self.holdout.short else (1.0, 10)
+        size = 6 if self.holdout.short else 10
 
         def narx(family: str, n: int, **changes: Any) -> Iterator[Job]:
             if family in self.families:
@@ -165,7 +165,7 @@ class Proposer:
                 yield from self._fresh(replace(recipe, **changes))
 
         def hidden(n: int, projection: int, integrator: bool = False) -> Iterator[Job]:
-            recipe = Recipe("statespace", n, (), 0, size, projection, prior, integrator)
+            recipe = Recipe("statespace", n, (), 0, size, projection, integrator=integrator)
             return filter(None, [self._from_linear(recipe)])
 
         for n, projection in ((2, 1), (order, 2)):
@@ -173,7 +173,7 @@ class Proposer:
         yield from hidden(max(order, 2), 1)
         yield from narx("additive", 2, taps=1)
         yield from narx("additive", 2, taps=2)
-        yield from narx("rbfn", min(lags, 3), size=size, prior=prior)
+        yield from narx("rbfn", min(lags, 3), size=size)
         yield from narx("polynomial", min(lags, 3))
         yield from hidden(2, 2)
         yield from hidden(order + 1, 1)
@@ -183,7 +183,7 @@ class Proposer:
         yield from narx("hammerstein", min(lags, 3))
         yield from narx("iv4", 2)
         yield from hidden(4, 1)
-        yield from narx("rbfn", 2, size=2 * size, projection=4, prior=prior)
+        yield from narx("rbfn", 2, size=2 * size, projection=4)
         yield from hidden(3, 2)
         yield from hidden(6, 1)
         for family in self.families:  # a tight `max_warmup` may rule out everything above
@@ -218,7 +218,7 @@ class Proposer:
             "prune": (1 if short else 0.2) * network,
             "widen": 1.5 * network,
             "deepen": 1.5 * (recipe.family == "statespace"),
-            "restart": 2.5 * recipe.hidden,
+            "restart": (5 if short else 2.5) * recipe.hidden,
             "restructure": (1.5 if network else 4) * (not recipe.hidden),
         }
         move = str(rng.choice(list(odds), p=np.array([*odds.values()]) / sum(odds.values())))

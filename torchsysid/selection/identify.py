@@ -1,0 +1,130 @@
+"""`identify`: one call from recordings to the best model."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchsysid.data.lags import Lags
+from torchsysid.data.record import IOData, Records, as_records
+from torchsysid.data.spikes import despike
+from torchsysid.dynamics.model import DynamicModel
+from torchsysid.errors import SolverError
+from torchsysid.selection.clock import SEARCH_SHARE, Clock
+from torchsysid.selection.delays import dead_times
+from torchsysid.selection.finish import Finisher
+from torchsysid.selection.holdout import Holdout
+from torchsysid.selection.proposals import Proposer
+from torchsysid.selection.recipe import Pins
+from torchsysid.selection.search import Search
+from torchsysid.support.checks import require_count, require_positive
+from torchsysid.support.progress import progress_bar
+from torchsysid.support.threads import workers
+
+
+def identify(
+    data: Records,
+    *,
+    seed: int = 0,
+    time_limit: float | None = None,
+    max_warmup: int | None = None,
+    effort: float = 1.0,
+    family: str | Sequence[str] | None = None,
+    lags: Lags | None = None,
+    order: int | None = None,
+    delay: int | Sequence[int] | None = None,
+    feedthrough: bool | None = None,
+    n_centers: int | None = None,
+    projection: int | None = None,
+    degree: int | None = None,
+    prior: float | None = None,
+    progress: bool | None = None,
+    log_dir: str | os.PathLike[str] | None = None,
+    device: Any = None,
+) -> DynamicModel:
+    """Choose a model by its free-run error on held-out parts of the data, and fit it to all.
+
+    Ctrl-C ends the search and returns the best model so far. `model.info["candidates"]` is the
+    table of what was tried, and `model.info["stopped"]` says why the search ended.
+
+    Args:
+        data: One or several recordings.
+        seed: The same data and seed give the same model, unless the clock or Ctrl-C cuts in.
+        time_limit: In seconds. The search plans its work to fit, and stops if it does not.
+        max_warmup: The most samples that the model may need to start a simulation.
+        effort: A factor on the amount of work.
+        family: Pins one or several of `"linear"`, `"polynomial"`, `"gaussian"`, `"additive"`,
+            `"hammerstein"`, `"iv4"`, `"rbfn"` and `"statespace"`. The arguments from `lags` to
+            `prior` pin a choice too, and rule out the families that lack it.
+        lags: The regressors of a NARX model.
+        order: The number of states, or of lags of each output.
+        delay: The dead time in samples, of all inputs or of each.
+        feedthrough: Whether `y[k]` may depend on `u[k]`.
+        n_centers: Of an RBFN or a state-space model, as is `projection`.
+        degree: Of a polynomial.
+        prior: As in `refine`.
+        progress: Whether to show a progress bar; by default, on a terminal.
+        log_dir: Where to write TensorBoard logs of the final training.
+        device: Where the model should end up; by default where the data is. The search is a
+            chain of sequential runs, and always uses the CPU.
+    """
+    require_count("seed", seed, least=0)
+    require_positive("time_limit", time_limit)
+    require_positive("effort", effort)
+    pins = Pins(
+        family, lags, order, delay, feedthrough, n_centers, projection, degree, prior, max_warmup
+    )
+    given = as_records(data)
+    records = [record.to("cpu") for record in given]
+    clock = Clock(time_limit)
+    with torch.inference_mode(False), workers() as pool:
+        screened = [despike(record) for record in records]
+        guides = [record for record, _ in screened]
+        holdout = Holdout.of(guides, max_warmup)
+        budget = min(effort * _budget(guides), time_limit or math.inf)
+        searching = budget * SEARCH_SHARE * _budget(holdout.records) / _budget(guides)
+        proposer = Proposer(holdout, pins, _dead_times(holdout, pins), searching, seed)
+        with progress_bar("Identifying", 1.0, progress) as bar:
+            search = Search(proposer, clock, pool, bar)
+            try:
+                search.explore()
+                search.play_off()
+            except KeyboardInterrupt:
+                clock.interrupted = True
+            ranked = search.ranked()
+            if not ranked and clock.interrupted:
+                raise KeyboardInterrupt
+            if not ranked:
+                raise SolverError(
+                    "No model of the pinned kind runs stably on this data. Pin fewer choices, "
+                    "raise max_warmup, or record more data."
+                )
+            bar.set_postfix_str("fitting the best to all the data")
+            left = budget - searching
+            model = Finisher(proposer, left, records, guides, clock, log_dir).finish(ranked)
+    stopped = (
+        "interrupted" if clock.interrupted else "time limit" if clock.cut_in else search.reason
+    )
+    model.info.update(stopped=stopped, spikes=sum(count for _, count in screened))
+    return model.to(device or given[0].y.device)
+
+
+def _budget(records: Sequence[IOData]) -> float:
+    """The nominal core-seconds that the search and the final fit may spend."""
+    values = sum(map(len, records)) * records[0].n_y
+    return float(
+        np.interp(math.log10(values), [2, 3.1, 3.5, 4.3, 4.85, 5], [5, 27, 48, 58, 58, 100])
+    )
+
+
+def _dead_times(holdout: Holdout, pins: Pins) -> tuple[int, ...]:
+    records = holdout.sample
+    if pins.lags or not records[0].n_u:
+        return ()
+    longest = min(max(map(len, records)) // 10, 600 // records[0].n_u, 200)
+    if pins.max_warmup is not None:
+        longest = min(longest, max(pins.max_warmup - 2, 0))
+    return dead_times(records, longest)
