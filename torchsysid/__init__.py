@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from torchsysid.regressors.lssvm import LSSVM as LSSVM
     from torchsysid.regressors.rbfn import RBFN as RBFN
     from torchsysid.regressors.svr import SVR as SVR
-    from torchsysid.selection.search import identify as identify
+    from torchsysid.selection.identify import identify as identify
     from torchsysid.storage import load as load
     from torchsysid.storage import save as save
     from torchsysid.support.ranks import across_ranks as across_ranks
@@ -61,7 +61,7 @@ _HOMES = {
     "Windows": "dynamics.windows",
     "Regression": "dynamics.regression",
     "Recordings": "dynamics.regression",
-    "identify": "selection.search",
+    "identify": "selection.identify",
     "validate": "validation.report",
     "save": "storage",
     "load": "storage",
