@@ -135,7 +135,7 @@ class Bench:
     def _enough(self, times: list[float]) -> bool:
         if self.quick:
             return len(times) >= 1
-        return (len(times) >= 3 and sum(times[1:]) > 0.3) or min(times, default=0) > 4.5
+        return sum(times) > 5.5 or (len(times) >= 3 and sum(times[1:]) > 0.3)
 
     def _reset_peak(self) -> float:
         if self.device.type == "cuda":
