@@ -1,4 +1,4 @@
-"""The public benchmark sets, from a folder laid out as docs/benchmarks.md describes."""
+"""The public benchmark sets, from a folder laid out as docs/accuracy.md describes."""
 
 from collections.abc import Callable
 from pathlib import Path

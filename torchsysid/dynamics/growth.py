@@ -45,7 +45,8 @@ def best_start(template: StateSpace, records: Sequence[IOData]) -> StateSpace:
     with workers(), ranks.alone():
         best = linear_model(blank, pieces, train)
         if template.n_centers:
-            sizes = [template.projection] * 6 if template.projection else [1, 2, 3, 1, 2, 1]
+            sizes = [1, 2, 3, 1, 2, 1] if blank.n_u + blank.n_y <= 2 else [1, 2, 3, 4, 6, 8]
+            sizes = [template.projection or size for size in sizes]
 
             def start(attempt: int) -> StateSpace:
                 rng = np.random.default_rng([template.seed, attempt])

@@ -44,7 +44,7 @@ def error_sizes(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def fit_state(loop: Loop, belief: Belief, u: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The most probable first state of a short run, by Gauss-Newton on the logistic loss."""
-    examples, precision, noise = belief
+    (examples, precision, noise), ones = belief, np.ones(belief.examples.shape[1])
     if not len(y):
         return examples[0]
 
@@ -59,8 +59,9 @@ def fit_state(loop: Loop, belief: Belief, u: np.ndarray, y: np.ndarray) -> np.nd
     def descend(state: np.ndarray, e: np.ndarray) -> tuple[float, np.ndarray]:
         for _ in range(20):
             # The cut-off follows the errors down, so that a poor first guess abandons nothing.
-            beta = CUTOFF * np.maximum(np.sort(e**2, 0)[len(e) // 2], 1)
-            J = loop.jacobian(state, np.ones(len(state)), loop.fixed, noise)(u, y, beta)
+            size = np.maximum(np.sort(np.abs(e), 0)[len(e) // 2], 1)
+            beta, rows = CUTOFF * size**2, loop.jacobian(state, ones, loop.fixed, noise * size)
+            J = rows(u, y, CUTOFF + 0 * size) * np.tile(size, len(y))[:, None]
             normal = J.T @ J
             if not np.abs(normal).max() < 1e100:
                 break

@@ -41,7 +41,7 @@ class StateSpace(DynamicModel):
         order: The number of states.
         n_centers: The most centres; with 0 the model is linear.
         projection: The number of directions in which it is nonlinear; by default the best of
-            1 to 3 on the training data.
+            1 to 3 on the training data, or of up to 8 if there are several inputs or outputs.
         delay: The dead time in samples, of all inputs or of each. It lengthens `warmup`.
         integrator: Whether the last state is a pure integrator, on which no state and no
             nonlinearity depends: a position, say, when the forces depend on speed alone.

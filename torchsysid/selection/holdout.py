@@ -107,6 +107,7 @@ class Holdout:
             if len(run) <= n + FORECAST * (not run.n_u) or (n and run.y[:n].isnan().all(0).any()):
                 continue
             ahead = model.simulate(run.u, run.y[:n]) if run.n_u else model.predict(run, FORECAST)
+            ahead = ahead[start - stop :]
             parts[-1][-len(ahead) :] = as_array(run.y[-len(ahead) :] - ahead) / self.scale
         return np.concatenate(parts)
 
