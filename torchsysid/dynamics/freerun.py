@@ -22,7 +22,7 @@ from torchsysid.support.checks import as_array
 from torchsysid.support.threads import spread
 from torchsysid.training.objective import Objective
 
-HEAD = 32
+HEAD = 128
 LONGEST = 32_768  # longer records are cut, so that their pieces can run side by side
 
 

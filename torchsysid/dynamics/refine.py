@@ -13,7 +13,7 @@ from torch import Tensor
 from torchsysid.data.record import IOData, Records
 from torchsysid.data.scaling import Scaling
 from torchsysid.data.spikes import despike
-from torchsysid.dynamics.freerun import LONGEST, FreeRunError, cut
+from torchsysid.dynamics.freerun import HEAD, LONGEST, FreeRunError, cut
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX, count_missing
 from torchsysid.dynamics.observer import error_sizes
@@ -32,6 +32,7 @@ M = TypeVar("M", bound=DynamicModel)
 
 MAX_RANK = 300  # of a kernel model under training
 PIECES = 64  # the most pieces in a stage of short runs
+PROBES = 32
 DRIFT = 20  # how many times its local size an error must be to count as a drift
 WORK = 4e11  # samples × parameters² that default training spends, at most
 
@@ -101,9 +102,11 @@ def rehearse(
     A Trainer is only involved if there are logs to write.
     """
     plan = free_run_plan(model, records, records, epochs, strength)
-    plan.stop = stop
     if len(plan.stages) == 1:
-        _tie_starts(plan.objective())  # type: ignore[arg-type]
+        plan = Plan(
+            [Stage(partial(_with_probes, plan.objective()), epochs)], plan.prior, plan.tolerance
+        )  # type: ignore[arg-type]
+    plan.stop = stop
     if log_dir is None:
         descend(plan)
     else:
@@ -114,14 +117,22 @@ def rehearse(
     return objective
 
 
-def _tie_starts(objective: FreeRunError) -> None:
-    """If the error is a slow drift, make each run start as its first samples say.
+def _with_probes(objective: FreeRunError) -> FreeRunError:
+    """If the error is a slow drift, add short runs, and make them count as much as the long ones.
 
-    Left free, the initial state would absorb some of the drift, which it cannot do in use.
+    A drift says little about the quick response, and a free initial state would absorb some of
+    it, which the state cannot do in use.
     """
+    model, pieces = objective.model, objective.pieces
     whole, local = error_sizes(as_array(objective.residuals()))
-    ratio = whole / (local + 1e-9)
-    objective.emphasis = np.where(ratio > DRIFT, ratio, 1.0)
+    if not (drifts := whole > DRIFT * (local + 1e-9)).any():
+        return objective
+    probes = cut(pieces, model.lead_in, HEAD, PROBES * HEAD)
+    directions = None if objective.directions is None else torch.from_numpy(objective.directions)
+    result = FreeRunError(model, [*pieces, *probes], None, directions, objective.guarded)
+    brief = error_sizes(as_array(result.residuals()[len(objective) :]))[0]
+    result.emphasis = np.where(drifts, np.fmax(whole / (brief + 1e-9), 1), 1)
+    return result
 
 
 def _concluded(plan: Plan) -> FreeRunError:

@@ -144,7 +144,8 @@ class Trial:
             return done[-1]
 
         objective = rehearse(model, records, epochs, self.job.recipe.prior, after_epoch)
-        self.work += (len(done) + 2) * epoch_work(model, len(objective)) + 3e-3 * len(records)
+        self.work += (len(done) + 2) * epoch_work(model, len(objective))
+        self.work += (2e-3 + 1.5e-4 * len(done)) * len(objective.pieces)
         self.unfinished += len(done) >= epochs
         return objective.rmse()
 
