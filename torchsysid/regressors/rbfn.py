@@ -213,7 +213,7 @@ class RBFN(Regressor):
             projection = active_directions(V, rest, size)
         count = self.n_centers
         if count is None:
-            count = int(np.clip(Y.numel() // (6 * (projection.shape[1] + 1 + Y.shape[1])), 1, 20))
+            count = int(np.clip(Y.numel() // (3 * (projection.shape[1] + 1 + Y.shape[1])), 1, 20))
         Z = V @ projection
         if count:
             lead = None if self.epsilon is None else Y[:, 0]  # the user's ε is meant for an output
