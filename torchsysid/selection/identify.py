@@ -24,6 +24,8 @@ from torchsysid.support.checks import require_count, require_positive
 from torchsysid.support.progress import progress_bar
 from torchsysid.support.threads import workers
 
+PACE = 1.3  # nominal core-seconds in a second, on two slow cores
+
 
 def identify(
     data: Records,
@@ -84,7 +86,7 @@ def identify(
         screened = [despike(record) for record in records]
         guides = [record for record, _ in screened]
         holdout = Holdout.of(guides, max_warmup)
-        budget = min(effort * _budget(guides), time_limit or math.inf)
+        budget = min(effort * _budget(guides), PACE * (time_limit or math.inf))
         searching = budget * SEARCH_SHARE * _budget(holdout.records) / _budget(guides)
         proposer = Proposer(holdout, pins, _dead_times(holdout, pins), searching, seed)
         with progress_bar("Identifying", 1.0, progress) as bar:
