@@ -12,7 +12,7 @@ from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
 from torchsysid.data.spikes import bridged, despike
 from torchsysid.dynamics.freerun import cut
-from torchsysid.dynamics.refine import rehearse
+from torchsysid.dynamics.rehearsal import rehearse
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import DataError
 from torchsysid.regressors.flat import PARAMETERS

@@ -245,8 +245,8 @@ class StateSpace(DynamicModel):
             some, n = slice(None, None, 1 + len(path) // 64), self.order
             u = self.mean.new_tensor(np.concatenate([u for _, u, _ in cases])[some])
             held = u.repeat_interleave(self.features.new_tensor(self.facts["delays"]), 1)
-            local = linearize(self, torch.cat([u.new_tensor(path[some]), held], 1), u)
-            A, C = as_array(local.A.mean(0))[:n, :n].copy(), as_array(local.C.mean(0))[:, :n]
+            at = linearize(self, torch.cat([u.new_tensor(path[some]), held], 1), u)
+            A, C = as_array(at.A.mean(0))[:n, :n].copy(), as_array(at.C.mean(0))[:, :n]
             run, spread = max(cases, key=lambda case: len(case[1])), covariance.diagonal() ** 0.5
             self.put("gain", self.mean.new_tensor(observer_gain(loop, A, C, spread, noise, run)))
         return self

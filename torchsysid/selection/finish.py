@@ -10,7 +10,7 @@ import torch
 
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.refine import rehearse
+from torchsysid.dynamics.rehearsal import rehearse
 from torchsysid.errors import DataError, DivergenceError, SolverError, SysIdError
 from torchsysid.selection import moves
 from torchsysid.selection.clock import Clock

@@ -94,7 +94,7 @@ def deepen(model: StateSpace, records: list[IOData], recipe: Recipe, rng: Genera
         weights=pad(flat.weights, (1, 0)),
         projection=pad(flat.projection, (0, 0, 1, 0)),
     )
-    result = StateSpace(**model.settings() | {"order": recipe.order}).bind(records)
+    result = StateSpace(recipe.order, delay=model.delay, integrator=model.integrator).bind(records)
     result.put("examples", pad(model.examples, (1, 0)))
     result.put("precision", torch.block_diag(linear.new_ones(1, 1), model.precision))
     for name in ("noise", "mean", "std"):

@@ -13,7 +13,7 @@ import torch
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.growth import linear_model
 from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.refine import rehearse
+from torchsysid.dynamics.rehearsal import rehearse
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import SysIdError
 from torchsysid.selection.families import ONE_STEP_EPOCHS, kernel_model, network
@@ -78,7 +78,7 @@ def epoch_work(model: DynamicModel, samples: int) -> float:
 
 @dataclass
 class Trial:
-    """The work on one job. No model ever sees the blocks that it is scored on.
+    """The work on one job: for each fold, a model is trained without its blocks and scored.
 
     Attributes:
         stop: Says when to cut training short.

@@ -11,7 +11,7 @@ from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX
-from torchsysid.dynamics.refine import free_run_plan
+from torchsysid.dynamics.planning import free_run_plan
 from torchsysid.dynamics.stability import stabilize
 from torchsysid.errors import DataError, SysIdError
 from torchsysid.regressors.rbfn import RBFN

@@ -7,7 +7,7 @@ import numpy as np
 
 from torchsysid.data.record import IOData, spans
 from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.refine import prior_of
+from torchsysid.dynamics.planning import prior_of
 from torchsysid.dynamics.rollout import Loop
 from torchsysid.regressors.base import Regressor
 from torchsysid.regressors.compiled import chunk_rows, layout
