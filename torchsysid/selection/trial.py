@@ -22,7 +22,7 @@ from torchsysid.selection.recipe import Pins, Recipe
 from torchsysid.training.descent import redundancy
 
 HOPELESS = 1.6  # times the leader's error on a fold, at which the other folds are not tried
-CHARGE = 0.03  # on the log error, per parameter and independent sample: it breaks ties
+CHARGE = 0.03  # it breaks ties: twice the parameters must gain at least 1%
 OVERDRIVE = 1.3  # a polynomial must survive the training inputs, amplified by this
 
 
@@ -175,9 +175,10 @@ class Trial:
         if np.isnan(pooled).all() or not rmse.max() < 100:
             return Candidate(recipe, self.work)
         repeats = redundancy(torch.from_numpy(pooled / (rmse + 1e-12)))
-        charge = CHARGE * parameter_count(models[0]) * repeats / pooled.size
+        size = parameter_count(models[0])
+        charge = CHARGE * (size * repeats / pooled.size + math.log(size) / 2)
         # Errors below the floor are round-off, and should not outweigh simplicity.
-        rank = math.log(rmse.mean() + 1e-6) + charge
+        rank = math.log(rmse.mean() + 1e-5) + charge
         by_fold = [float(rms(part).mean()) for part in errors]
         return Candidate(
             recipe, self.work, models, rmse, by_fold, repeats, rank, not self.unfinished, pooled
