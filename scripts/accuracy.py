@@ -1,4 +1,4 @@
-"""Score `identify` on the public benchmark sets, or on simulated plants, as a Markdown table."""
+"""Score models on the public benchmark sets, or on simulated plants, as a Markdown table."""
 
 import argparse
 import time
@@ -11,6 +11,9 @@ from plants import PLANTS
 
 import torchsysid as tsi
 from torchsysid.errors import DivergenceError
+from torchsysid.kernels import Polynomial
+
+MODELS = ("identify", "linear", "statespace", "lssvm", "iv4")
 
 
 def corrupted(benchmark: Benchmark, seed: int) -> Benchmark:
@@ -25,28 +28,45 @@ def corrupted(benchmark: Benchmark, seed: int) -> Benchmark:
 
 
 def fit(benchmark: Benchmark, seed: int, arguments: argparse.Namespace) -> torch.nn.Module:
-    if arguments.state_space:
-        return tsi.StateSpace(*arguments.state_space, seed=seed).fit(benchmark.train)
-    family = "linear" if arguments.linear else None
-    return tsi.identify(benchmark.train, seed=seed, max_warmup=benchmark.window, family=family)
+    train, name, order = benchmark.train, arguments.model, arguments.order
+    if name == "statespace":
+        return tsi.StateSpace(order, 12, seed=seed).fit(train)
+    lags = tsi.Lags(y=order, u=range(order + 1))
+    if name == "lssvm":
+        return tsi.NARX(tsi.LSSVM(Polynomial(3)), lags).fit(train)
+    if name == "iv4":
+        return tsi.IV4LSSVM(Polynomial(3), lags).fit(train)
+    family = "linear" if name == "linear" else None
+    return tsi.identify(train, seed=seed, max_warmup=benchmark.window, family=family)
+
+
+def coverage(benchmark: Benchmark, model: torch.nn.Module) -> list[float]:
+    """The percentage of each test record inside the 90% band."""
+    shares, n = [], benchmark.window
+    for test in benchmark.tests:
+        _, lower, upper = tsi.validation.bands(model, test.u, test.y[:n], 0.9)
+        shares.append(100 * float(((lower <= test.y[n:]) & (test.y[n:] <= upper)).double().mean()))
+    return shares
 
 
 def row(name: str, arguments: argparse.Namespace) -> str:
-    scores, times, families = [], [], []
+    scores, inside, times, families = [], [], [], []
     for seed in range(arguments.seeds):
         benchmark = SETS[name](arguments.data) if arguments.data else PLANTS[name](seed)
         benchmark = corrupted(benchmark, seed) if arguments.corrupt else benchmark
         began = time.perf_counter()
         model = fit(benchmark, seed, arguments)
         times.append(time.perf_counter() - began)
-        families.append(model.info.get("family", "statespace"))
+        families.append(model.info.get("family", arguments.model))
         try:
             scores.append(benchmark.score(model))
+            inside += [coverage(benchmark, model)] if arguments.bands else []
         except DivergenceError:
             scores.append([np.inf] * len(benchmark.tests))
-    errors = [" / ".join(f"{e:.3g}" for e in pick(scores, axis=0)) for pick in (np.median, np.max)]
-    cells = name, *errors, f"{np.median(times):.0f}", ", ".join(dict.fromkeys(families))
-    return f"| {' | '.join(cells)} |"
+    cells = [" / ".join(f"{e:.3g}" for e in pick(scores, axis=0)) for pick in (np.median, np.max)]
+    cells += f"{np.median(times):.0f}", ", ".join(dict.fromkeys(families))
+    cells += [" / ".join(f"{share:.0f}%" for share in np.median(inside, 0))] if inside else []
+    return f"| {name} | {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -54,16 +74,16 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="which sets or plants; by default all")
     parser.add_argument("--data", type=Path, help="the public sets' folder; without it, plants")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--corrupt", action="store_true", help=corrupted.__doc__.replace("%", "%%"))
-    parser.add_argument("--linear", action="store_true", help="allow linear models only")
-    parser.add_argument(
-        "--state-space", nargs=2, type=int, metavar=("ORDER", "CENTERS"), help="fit this instead"
-    )
+    parser.add_argument("--model", choices=MODELS, default="identify")
+    parser.add_argument("--order", type=int, default=4, help="of a model other than identify's")
+    parser.add_argument("--corrupt", action="store_true", help="add spikes and gaps")
+    parser.add_argument("--bands", action="store_true", help="add the 90%% band's coverage")
     arguments = parser.parse_args()
     known = SETS if arguments.data else PLANTS
     if unknown := set(arguments.names) - set(known):
         parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
-    print("| Set | Median | Worst seed | Seconds | Chosen |\n| --- | --- | --- | --- | --- |")
+    titles = ["Set", "Median", "Worst seed", "Seconds", "Chosen", *["In band"] * arguments.bands]
+    print(f"| {' | '.join(titles)} |\n{'| --- ' * len(titles)}|")
     for name in arguments.names or known:
         print(row(name, arguments), flush=True)
 
