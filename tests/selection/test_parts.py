@@ -4,10 +4,11 @@ import torch
 from scipy import signal
 
 import torchsysid as tsi
+from torchsysid.dynamics.scenarios import LENGTH, rms, scenarios
 from torchsysid.selection import moves
-from torchsysid.selection.consensus import LENGTH, committee, scenarios
+from torchsysid.selection.committee import committee
 from torchsysid.selection.delays import dead_times
-from torchsysid.selection.holdout import Holdout, rms
+from torchsysid.selection.holdout import Holdout
 from torchsysid.selection.recipe import Recipe
 from torchsysid.selection.trial import Candidate
 
@@ -75,7 +76,7 @@ def test_scenarios_follow_the_majority_on_inputs_like_the_data(tanh_plant, fitte
     data, good = tanh_plant(), fitted_kind("rbfn")
     poor = tsi.NARX(tsi.RBFN(n_centers=0, epochs=0), tsi.Lags(y=1, u=1)).fit(data)
     models, rng = [good, poor, good, good], np.random.default_rng(0)
-    (record,), distances = scenarios(models, Holdout.of([data], None), 1, rng)
+    (record,), distances = scenarios(models, [data], 20, 1, rng)
     assert np.isin(record.u, data.u).all()
     torch.testing.assert_close(record.y[-LENGTH:], good.simulate(record, record.y[:-LENGTH]))
     assert distances.argmax() == 1

@@ -11,8 +11,9 @@ from torch import Tensor
 from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
 from torchsysid.data.spikes import bridged, despike
-from torchsysid.dynamics.freerun import cut
+from torchsysid.dynamics.freerun import FreeRunError, cut
 from torchsysid.dynamics.rehearsal import rehearse
+from torchsysid.dynamics.scenarios import scenarios
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import DataError
 from torchsysid.regressors.flat import PARAMETERS
@@ -26,13 +27,15 @@ from torchsysid.support.checks import as_array
 from torchsysid.support.threads import spread, workers
 
 SAMPLES, HORIZON = 8192, 2048  # of the data on which starts are compared
+SHORT = 2500  # samples, of which too few can be spared for judging
+AGREEMENT = 0.03  # standard deviations
 
 # Trains a model in place for some epochs, and returns its error.
 Trainer = Callable[[StateSpace, int], float]
 
 
-def best_start(template: StateSpace, records: Sequence[IOData]) -> StateSpace:
-    """Train several starts briefly, and keep the one that fits best."""
+def best_start(template: StateSpace, records: Sequence[IOData]) -> tuple[StateSpace, list[IOData]]:
+    """The best of several briefly trained starts, and any made-up records that keep it tame."""
     guides = [despike(record)[0] for record in records]
     blank = StateSpace(**template.settings()).bind(guides).cpu()
     # Every rank finds the same start, from the same excerpt of everyone's data.
@@ -42,6 +45,13 @@ def best_start(template: StateSpace, records: Sequence[IOData]) -> StateSpace:
     def train(model: StateSpace, epochs: int) -> float:
         return rehearse(model, pieces, epochs, template.prior).rmse()
 
+    def foresee(model: StateSpace, epochs: int) -> float:
+        """Train on the first part of each piece, so that fitted noise shows in the rest."""
+        early = [piece[: len(piece) - (len(piece) - model.lead_in) // 4] for piece in pieces]
+        rehearse(model, early, epochs, template.prior)
+        return FreeRunError(model, pieces).rmse()
+
+    lessons: list[IOData] = []
     with workers(), ranks.alone():
         best = linear_model(blank, pieces, train)
         if template.n_centers:
@@ -52,8 +62,25 @@ def best_start(template: StateSpace, records: Sequence[IOData]) -> StateSpace:
                 rng = np.random.default_rng([template.seed, attempt])
                 return with_centers(best, pieces, template.n_centers, sizes[attempt], rng)
 
-            best = race(list(spread(start, range(len(sizes)))), train, (12, 25))
-    return best.to(records[0].y.device)
+            field = list(spread(start, range(len(sizes))))
+            if sum(map(len, pieces)) > SHORT or not blank.n_u:
+                best = race(field, foresee, (15, 30))
+            else:
+                best, lessons = _consensus(field, train, pieces)
+    names, device = (blank.input_names, blank.output_names), records[0].y.device
+    return best.to(device), [r.rename(*names).to(device) for r in lessons if not ranks.rank()]
+
+
+def _consensus(
+    field: list[StateSpace], train: Trainer, pieces: Sequence[IOData]
+) -> tuple[StateSpace, list[IOData]]:
+    """The most typical of the models that fit well and, if they disagree, their average runs."""
+    errors = np.array(list(spread(lambda model: train(model, 40), field)))
+    good = [model for model, e in zip(field, errors, strict=True) if e <= 2.5 * errors.min()]
+    window, rng = min(50, max(map(len, pieces)) // 4), np.random.default_rng(0)
+    lessons, distances = scenarios(good, pieces, window, 6, rng)
+    disagree = np.median(distances) > len(lessons) * AGREEMENT**2
+    return good[int(distances.argmin())], lessons if disagree else []
 
 
 def race(field: Sequence[StateSpace], train: Trainer, rounds: Sequence[int]) -> StateSpace:

@@ -6,6 +6,7 @@ import numpy as np
 
 from torchsysid.data.spikes import bridged
 from torchsysid.dynamics.rollout import Loop
+from torchsysid.dynamics.scenarios import rms
 from torchsysid.training.loss import RUN
 
 WINDOW = 64  # samples that a state is fitted to; an observer takes over after them
@@ -32,7 +33,7 @@ def error_sizes(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     Over a short stretch, the state of a slow plant can absorb an offset and a trend.
     """
-    whole = np.sqrt(np.nansum(errors**2, 0) / np.maximum((errors == errors).sum(0), 1))
+    whole = rms(errors)
     if len(errors) < RUN:
         return whole, whole
     filled = np.nan_to_num(np.stack([bridged(channel) for channel in errors.T]))

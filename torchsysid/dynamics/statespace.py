@@ -13,6 +13,7 @@ from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.scaling import Scaling
 from torchsysid.dynamics.freerun import cut
 from torchsysid.dynamics.model import DynamicModel
+from torchsysid.dynamics.narx import count_missing
 from torchsysid.dynamics.observer import WINDOW, Belief, error_sizes, fit_state, observer_gain
 from torchsysid.dynamics.operating import linearize
 from torchsysid.dynamics.rollout import Loop
@@ -105,11 +106,14 @@ class StateSpace(DynamicModel):
         from torchsysid.dynamics.refine import refine
 
         records = [record.to(device) for record in as_records(data)]
-        start = best_start(self, records)
+        start, lessons = best_start(self, records)
         options: dict[str, Any] = {"validation": validation, "log_dir": log_dir}
-        trained = refine(start, records, epochs=self.epochs, prior=self.prior, **options)
+        trained = refine(
+            start, [*records, *lessons], epochs=self.epochs, prior=self.prior, **options
+        )
         self.load_state_dict(trained.state_dict())
-        self.summary, self.recordings = trained.summary, trained.recordings
+        self.trained_on(trained.recordings[: len(records)])
+        self.info["missing"] = sum(ranks.each(sum(map(count_missing, records))))
         return self.to(records[0].y.device)
 
     def bind(self, records: Sequence[IOData]) -> Self:

@@ -11,10 +11,11 @@ import torch
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.rehearsal import rehearse
+from torchsysid.dynamics.scenarios import distance, scenarios
 from torchsysid.errors import DataError, DivergenceError, SolverError, SysIdError
 from torchsysid.selection import moves
 from torchsysid.selection.clock import Clock
-from torchsysid.selection.consensus import committee, distance, scenarios
+from torchsysid.selection.committee import committee
 from torchsysid.selection.labels import label
 from torchsysid.selection.proposals import Proposer
 from torchsysid.selection.recipe import Recipe
@@ -84,8 +85,8 @@ class Finisher:
         if self.clock.expired(0.8):
             return entries[0]
         models = [model for _, model in entries]
-        lessons, _ = scenarios(models, holdout, LESSONS, rng)
-        exams, distances = scenarios(models, holdout, EXAMS, rng)
+        lessons, _ = scenarios(models, holdout.records, holdout.window, LESSONS, rng)
+        exams, distances = scenarios(models, holdout.records, holdout.window, EXAMS, rng)
 
         typical: dict[Candidate, DynamicModel] = {}
         for i in distances.argsort(kind="stable"):
@@ -95,9 +96,9 @@ class Finisher:
         chosen = dict.fromkeys([next(iter(typical)), *hidden[:2], largest])
         pupils = [(c, self._enlarged(typical[c], c.recipe)) for c in chosen]
         self._train(pupils, [*self.guides, *lessons], 0.25, 25)
-        pupil = min(pupils, key=lambda entry: distance(entry[1], exams, holdout))
+        pupil = min(pupils, key=lambda entry: distance(entry[1], exams))
         self._train([pupil], [*self.guides, *lessons], 0.25, 80, last=True)
-        if distance(pupil[1], exams, holdout) > distances.min():
+        if distance(pupil[1], exams) > distances.min():
             return entries[int(distances.argmin())]
         pupil[1].info["averaged"] = len(models)
         return pupil

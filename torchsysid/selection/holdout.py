@@ -112,11 +112,6 @@ class Holdout:
         return np.concatenate(parts)
 
 
-def rms(errors: np.ndarray) -> np.ndarray:
-    """Of each column, without its NaNs."""
-    return np.sqrt(np.nansum(errors**2, 0) / np.maximum((errors == errors).sum(0), 1))
-
-
 def _period(record: IOData) -> int | None:
     """After how many samples the inputs repeat, if they do and the cycle is not too short."""
     from scipy.fft import irfft, rfft

@@ -14,10 +14,11 @@ from torchsysid.data.record import IOData
 from torchsysid.dynamics.growth import linear_model
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.rehearsal import rehearse
+from torchsysid.dynamics.scenarios import rms
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import SysIdError
 from torchsysid.selection.families import ONE_STEP_EPOCHS, kernel_model, network
-from torchsysid.selection.holdout import Holdout, rms
+from torchsysid.selection.holdout import Holdout
 from torchsysid.selection.recipe import Pins, Recipe
 from torchsysid.training.descent import redundancy
 
