@@ -67,8 +67,9 @@ def best_start(template: StateSpace, records: Sequence[IOData]) -> tuple[StateSp
                 best = race(field, foresee, (15, 30))
             else:
                 best, lessons = _consensus(field, train, pieces)
+    last = ranks.rank() == len(ranks.each(None)) - 1
     names, device = (blank.input_names, blank.output_names), records[0].y.device
-    return best.to(device), [r.rename(*names).to(device) for r in lessons if not ranks.rank()]
+    return best.to(device), [r.rename(*names).to(device) for r in lessons if last]
 
 
 def _consensus(

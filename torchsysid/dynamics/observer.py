@@ -106,7 +106,7 @@ def observer_gain(
     (state, u, y), H, A = run, C / noise[:, None], A * (1 - 1e-7)
     gains = [np.zeros((len(C), len(A)))]
     for size in 10.0 ** np.arange(-3, 4):
-        Q = np.diag((size * spread / np.linalg.norm(H)) ** 2)
+        Q = np.diag((size * spread / (np.linalg.norm(H) or 1)) ** 2)
         try:
             P = solve_discrete_are(A.T, H.T, Q, np.eye(len(H)))
         except (np.linalg.LinAlgError, ValueError):
