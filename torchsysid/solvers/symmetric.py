@@ -47,12 +47,23 @@ class SymmetricGram:
 @jit
 def _add_both_ways(panel: np.ndarray, start: int, V: np.ndarray, result: np.ndarray) -> None:
     """Use each entry for both triangles at once: for few vectors, reading it is the whole cost."""
-    for i in range(len(panel)):
+    size, stop = len(panel), start + len(panel)
+    for i in range(size):
         for r in range(len(V)):
-            row, v, out = panel[i, i + 1 :], V[r, start + i + 1 :], result[r, start + i + 1 :]
-            own = V[r, start + i]
-            total = panel[i, i] * own
-            for j in range(len(row)):
+            row, v, total = panel[i], V[r, start:], 0.0
+            for j in range(size):
                 total += row[j] * v[j]
-                out[j] += row[j] * own
             result[r, start + i] += total
+    # Four rows at a time keep the memory busy. Only the last panel, a square, has any left over.
+    for i in range(0, size - 3, 4):
+        a, b, c, d = panel[i, size:], panel[i + 1, size:], panel[i + 2, size:], panel[i + 3, size:]
+        for r in range(len(V)):
+            v, out, k = V[r, stop:], result[r, stop:], start + i
+            va, vb, vc, vd = V[r, k], V[r, k + 1], V[r, k + 2], V[r, k + 3]
+            sa = sb = sc = sd = 0.0
+            for j in range(len(v)):
+                sa, sb = sa + a[j] * v[j], sb + b[j] * v[j]
+                sc, sd = sc + c[j] * v[j], sd + d[j] * v[j]
+                out[j] += a[j] * va + b[j] * vb + c[j] * vc + d[j] * vd
+            for offset, total in enumerate((sa, sb, sc, sd)):
+                result[r, k + offset] += total
