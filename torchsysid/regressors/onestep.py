@@ -32,7 +32,8 @@ class OneStep(Objective):
         return torch.from_numpy(errors)
 
     def normal_equations(self, beta: Tensor) -> tuple[Tensor, float]:
-        size = 4 * chunk_rows(self.starts[-1], self.Y.shape[1])
+        chunk = chunk_rows(self.starts[-1], self.Y.shape[1])
+        size = min(4 * chunk, max(-(-len(self) // 4), chunk))  # enough blocks to share out
         return torch.from_numpy(self._pass(self.Y.copy(), as_array(beta), size)), 0.0
 
     def _pass(self, errors: np.ndarray, beta: np.ndarray, size: int) -> np.ndarray:
@@ -43,7 +44,7 @@ class OneStep(Objective):
 
         def block(span: slice) -> np.ndarray:
             total, work = np.zeros((width, width)), scratch(net)
-            for part in spans(span.stop, size // 4 if width else size, span.start):
+            for part in spans(span.stop, chunk_rows(width, errors.shape[1]), span.start):
                 J = np.empty((errors[part].size if width else 0, width))
                 static_pass(net, work, self.X[part], errors[part], self.starts, beta, J)
                 total += J.T @ J

@@ -192,7 +192,9 @@ class RBFN(Regressor):
             polish = int(np.clip(6e10 / (row_cost * most), 1, max(epochs // 10, 1)))
             counts = [(some, max(epochs - polish, 1)), (most, polish)]
         stages = [Stage(partial(self._on_sample, rows, count), n) for count, n in counts]
-        return Plan(stages, self.belief(self.prior))
+        # A step that gains less than one value's share of the loss is only fitting noise.
+        tolerance = float(np.clip(1 / (min(some, rows.total) * sizes[1]), 1e-5, 3e-3))
+        return Plan(stages, self.belief(self.prior), tolerance)
 
     def _on_sample(self, rows: Rows, count: int) -> Objective:
         return self.objective(*_draw(rows, count, self.seed))
