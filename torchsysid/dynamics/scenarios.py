@@ -44,7 +44,7 @@ def scenarios(
     for _ in range(count if sources else 0):
         source = sources[rng.integers(len(sources))]
         u = torch.cat([source.u[:n], _rearranged(pool, source.u[n], rng)])
-        runs = np.stack([_run(model, u, source.y[:n]) for model in models])
+        runs = np.stack([free_run(model, u, source.y[:n]) for model in models])
         middle = np.sort(runs, 0)[trim : len(models) - trim]
         with np.errstate(invalid="ignore"):
             average = np.where(middle[-1] - middle[0] < scale, middle.mean(0), np.nan)
@@ -56,7 +56,7 @@ def scenarios(
 
 def distance(model: DynamicModel, made: Sequence[IOData]) -> float:
     """As in `scenarios`, for a further model."""
-    errors = (r.y[-LENGTH:].numpy() - _run(model, r.u, r.y[:-LENGTH]) for r in made)
+    errors = (r.y[-LENGTH:].numpy() - free_run(model, r.u, r.y[:-LENGTH]) for r in made)
     return sum((rms(part / _scale(model)) ** 2).mean() for part in errors)
 
 
@@ -70,11 +70,12 @@ def _scale(model: DynamicModel) -> np.ndarray:
 
 
 @torch.no_grad()
-def _run(model: DynamicModel, u: Tensor, y0: Tensor) -> np.ndarray:
+def free_run(model: DynamicModel, u: Tensor, y0: Tensor) -> np.ndarray:
+    """The model's run; infinite if it fails."""
     try:
         return model.simulate(u, y0).numpy()
     except SysIdError:
-        return np.full((LENGTH, model.n_y), np.inf)
+        return np.full((len(u) - len(y0), model.n_y), np.inf)
 
 
 def _rearranged(pool: Tensor, first: Tensor, rng: np.random.Generator) -> Tensor:

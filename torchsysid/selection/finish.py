@@ -4,11 +4,13 @@ import copy
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 import torch
 
 from torchsysid.data.record import IOData
+from torchsysid.dynamics.freerun import FreeRunError, cut
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.rehearsal import rehearse
 from torchsysid.dynamics.scenarios import distance, scenarios
@@ -19,12 +21,14 @@ from torchsysid.selection.committee import committee
 from torchsysid.selection.labels import label
 from torchsysid.selection.proposals import Proposer
 from torchsysid.selection.recipe import Recipe
+from torchsysid.selection.sweep import Sweep
 from torchsysid.selection.trial import Candidate, epoch_work, parameter_count
 from torchsysid.support.threads import spread
 
 Entry = tuple[Candidate, DynamicModel]  # a model and the candidate that it comes from
 
 MEMBER_EPOCHS = 20
+FIT = 2.5  # times the best training error, beyond which a model has no vote
 RUNAWAY = 30  # standard deviations of error at which a run has diverged
 LESSONS, EXAMS = 8, 3  # scenarios to train on, and to choose by
 PUPIL_CENTERS, PUPIL_PROJECTION = 12, 3
@@ -49,17 +53,20 @@ class Finisher:
 
     def finish(self, ranked: Sequence[Candidate]) -> DynamicModel:
         """The model to return."""
-        for place, candidate in enumerate(ranked):
+        sweep = Sweep(ranked, self.proposer.holdout)
+        order = sweep.reranked()
+        for place, candidate in enumerate(order):
             options = [(candidate, model) for model in candidate.models]
             try:
                 if not self.clock.expired():
-                    options.insert(0, self._refit(ranked[place:]))
+                    options.insert(0, self._refit(order[place:]))
             except KeyboardInterrupt:
                 self.clock.interrupted = True
             except SysIdError:
                 pass
             for origin, model in options:
-                if _bounded(model, self.guides, self.proposer.holdout.window):
+                sound = model in candidate.models or not sweep.odd(model)
+                if sound and _bounded(model, self.guides, self.proposer.holdout.window):
                     return label(model, origin, ranked, self.proposer, self.records, self.guides)
         raise SolverError("Every candidate diverges on the data. Pin fewer choices.")
 
@@ -82,6 +89,11 @@ class Finisher:
         affordable = 0.5 * self.budget / (MEMBER_EPOCHS * self._cost(entries, self.guides))
         entries = entries[: max(int(affordable * len(entries)), 8)]
         self._train(entries, self.guides, 0.5, MEMBER_EPOCHS)
+        entries += self._outsiders(members)
+        fits = np.array([self._fit(model) for _, model in entries])
+        entries = [
+            entry for entry, fit in zip(entries, fits, strict=True) if fit <= FIT * fits.min()
+        ]
         if self.clock.expired(0.8):
             return entries[0]
         models = [model for _, model in entries]
@@ -103,10 +115,33 @@ class Finisher:
         pupil[1].info["averaged"] = len(models)
         return pupil
 
+    def _outsiders(self, members: Sequence[Candidate]) -> list[Entry]:
+        """Fresh state-space models like the members, most of which share a few ancestors."""
+        entries: list[Entry] = []
+        hidden = [candidate for candidate in members if candidate.recipe.family == "statespace"]
+        for member, projection in zip(cycle(hidden), [1, 2, 3] * 5):
+            wanted = replace(member.recipe, size=PUPIL_CENTERS, projection=projection)
+            job = self.proposer.from_linear(wanted)
+            if (
+                job
+                and job.start
+                and job.recipe.order == member.recipe.order
+                and 40 * self._cost(entries, self.guides) < 0.4 * self.budget
+            ):
+                model = job.start(len(entries) % len(member.models), self.guides)
+                entries.append((member, model))
+        self._train(entries, self.guides, 0.5, 40)
+        return entries
+
+    def _fit(self, model: DynamicModel) -> float:
+        return FreeRunError(model, cut(self.guides, model.lead_in)).rmse()
+
     def _enlarged(self, model: DynamicModel, recipe: Recipe) -> DynamicModel:
         """A copy with room to imitate others, as far as the pins allow."""
         model, rng = copy.deepcopy(model), self.proposer.rng
         if recipe.network:
+            held = dict(zip(("size", "projection"), model.flat().centers.shape, strict=True))
+            recipe = replace(recipe, **held)  # type: ignore[arg-type]
             size = max(recipe.size, PUPIL_CENTERS)
             projection = max(recipe.projection, min(PUPIL_PROJECTION, len(model.features)))
             wanted = self.proposer.pins.apply(replace(recipe, size=size, projection=projection))
@@ -122,7 +157,7 @@ class Finisher:
         self, entries: list[Entry], data: list[IOData], share: float, most: int, last: bool = False
     ) -> None:
         """Train for at most `most` epochs, within a `share` of the budget."""
-        epochs = int(np.clip(share * self.budget / self._cost(entries, data), 2, most))
+        epochs = int(np.clip(share * self.budget / (self._cost(entries, data) or 1), 2, most))
 
         def train(entry: Entry) -> None:
             log_dir = self.log_dir if last else None

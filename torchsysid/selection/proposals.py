@@ -166,7 +166,7 @@ class Proposer:
 
         def hidden(n: int, projection: int, integrator: bool = False) -> Iterator[Job]:
             recipe = Recipe("statespace", n, (), 0, size, projection, integrator=integrator)
-            return filter(None, [self._from_linear(recipe)])
+            return filter(None, [self.from_linear(recipe)])
 
         for n, projection in ((2, 1), (order, 2)):
             yield from hidden(n, projection, integrator=True)
@@ -190,7 +190,7 @@ class Proposer:
             if family != "statespace" and not any(r.family == family for r in self._built):
                 yield from narx(family, 1, taps=1)
 
-    def _from_linear(self, recipe: Recipe) -> Job | None:
+    def from_linear(self, recipe: Recipe) -> Job | None:
         """Put centres on the linear state-space model that is nearest in order."""
         tried = self.ranked("linear", hidden=True)
         linear = [c for c in tried if c.recipe.integrator == recipe.integrator]
@@ -227,7 +227,7 @@ class Proposer:
         if move == "restart":
             order = recipe.order + int(rng.choice([-1, 0, 0, 1, 2]))
             size, projection = int(rng.choice([3, 6, 10])), int(rng.choice([1, 1, 2, 2, 3]))
-            return self._from_linear(
+            return self.from_linear(
                 replace(recipe, family="statespace", order=order, size=size, projection=projection)
             )
 
