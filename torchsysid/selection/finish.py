@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from itertools import cycle, dropwhile
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from torchsysid.errors import DataError, DivergenceError, SolverError, SysIdErro
 from torchsysid.selection import moves
 from torchsysid.selection.clock import Clock
 from torchsysid.selection.committee import committee
+from torchsysid.selection.holdout import SHORT
 from torchsysid.selection.labels import label
 from torchsysid.selection.proposals import Proposer
 from torchsysid.selection.recipe import Recipe
@@ -54,7 +55,7 @@ class Finisher:
     def finish(self, ranked: Sequence[Candidate]) -> DynamicModel:
         """The model to return."""
         sweep = Sweep(ranked, self.proposer.holdout)
-        order = sweep.reranked()
+        order = [*dropwhile(lambda candidate: sweep.odd(candidate.models[0]), ranked)] or ranked
         for place, candidate in enumerate(order):
             options = [(candidate, model) for model in candidate.models]
             try:
@@ -110,7 +111,7 @@ class Finisher:
         self._train(pupils, [*self.guides, *lessons], 0.25, 25)
         pupil = min(pupils, key=lambda entry: distance(entry[1], exams))
         self._train([pupil], [*self.guides, *lessons], 0.25, 80, last=True)
-        if distance(pupil[1], exams) > distances.min():
+        if distance(pupil[1], exams) > 0.4 * distances.min():  # too little gain for its size
             return entries[int(distances.argmin())]
         pupil[1].info["averaged"] = len(models)
         return pupil
@@ -159,9 +160,14 @@ class Finisher:
         """Train for at most `most` epochs, within a `share` of the budget."""
         epochs = int(np.clip(share * self.budget / (self._cost(entries, data) or 1), 2, most))
 
+        # A long record drowns the prior, which alone shapes the model beyond the record's range.
+        firmness = sum(map(len, data)) / SHORT if self.proposer.holdout.excerpted else 1
+
         def train(entry: Entry) -> None:
             log_dir = self.log_dir if last else None
-            rehearse(entry[1], data, epochs, entry[0].recipe.prior, self.clock.expired, log_dir)
+            recipe = entry[0].recipe
+            strength = recipe.prior * (firmness if recipe.network else 1)
+            rehearse(entry[1], data, epochs, strength, self.clock.expired, log_dir)
 
         list(spread(train, entries))
 

@@ -1,4 +1,4 @@
-"""Near ties on held-out data are settled by how the models behave at other amplitudes.
+"""A check of how models behave at amplitudes other than the data's.
 
 A model can earn its last percent with a slow mode or a sharp edge that the data never provokes.
 Under an input that swells from rest, such a model parts from its rivals.
@@ -15,7 +15,8 @@ from torchsysid.selection.holdout import Holdout
 from torchsysid.selection.trial import OVERDRIVE, Candidate
 
 SAMPLES = 30_000
-PEERS, NEAR, TIED = 9, 0.3, 0.04  # the margins are in log error
+PEERS = 9
+NEAR = 0.3  # in log error, the most that a peer may be behind the best
 ODD = 6  # times the peers' median distance
 
 
@@ -28,7 +29,7 @@ class Sweep:
         peers = [c.models[0] for c in near if c in kinds.values()][:PEERS]
         record = max(holdout.records, key=len)[:SAMPLES]
         n = max(holdout.window, *(c.models[0].warmup for c in near))
-        self.ranked, self.scale, self.limit = ranked, holdout.scale, np.inf
+        self.scale, self.limit = holdout.scale, np.inf
         if len(peers) < 3 or not record.n_u or holdout.short or len(record) <= n:
             return
         gain = torch.linspace(0, OVERDRIVE, len(record), dtype=torch.float64)[:, None]
@@ -44,12 +45,3 @@ class Sweep:
     def odd(self, model: DynamicModel) -> bool:
         """Whether the model runs far from where the others do."""
         return self.limit < np.inf and self._distance(model) > self.limit
-
-    def reranked(self) -> list[Candidate]:
-        """The candidates, led by the most typical of those that tie for first place."""
-        if self.limit == np.inf:
-            return list(self.ranked)
-        first = next((c for c in self.ranked if not self.odd(c.models[0])), self.ranked[0])
-        tied = [c for c in self.ranked if c.rank <= first.rank + TIED]
-        best = min(tied[: 2 * PEERS], key=lambda c: self._distance(c.models[0]))
-        return [best, *(c for c in self.ranked if c is not best)]
