@@ -28,7 +28,7 @@ from torchsysid.support.threads import spread
 
 Entry = tuple[Candidate, DynamicModel]  # a model and the candidate that it comes from
 
-MEMBER_EPOCHS = 20
+MEMBER_EPOCHS, OUTSIDER_EPOCHS = 20, 40
 FIT = 2.5  # times the best training error, beyond which a model has no vote
 RUNAWAY = 30  # standard deviations of error at which a run has diverged
 LESSONS, EXAMS = 8, 3  # scenarios to train on, and to choose by
@@ -123,15 +123,10 @@ class Finisher:
         for member, projection in zip(cycle(hidden), [1, 2, 3] * 5):
             wanted = replace(member.recipe, size=PUPIL_CENTERS, projection=projection)
             job = self.proposer.from_linear(wanted)
-            if (
-                job
-                and job.start
-                and job.recipe.order == member.recipe.order
-                and 40 * self._cost(entries, self.guides) < 0.4 * self.budget
-            ):
-                model = job.start(len(entries) % len(member.models), self.guides)
-                entries.append((member, model))
-        self._train(entries, self.guides, 0.5, 40)
+            room = OUTSIDER_EPOCHS * self._cost(entries, self.guides) < 0.4 * self.budget
+            if room and job and job.start and job.recipe.order == member.recipe.order:
+                entries.append((member, job.start(len(entries) % len(member.models), self.guides)))
+        self._train(entries, self.guides, 0.5, OUTSIDER_EPOCHS)
         return entries
 
     def _fit(self, model: DynamicModel) -> float:
