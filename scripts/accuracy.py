@@ -43,7 +43,7 @@ def fit(benchmark: Benchmark, seed: int, arguments: argparse.Namespace) -> torch
 def coverage(benchmark: Benchmark, model: torch.nn.Module) -> list[float]:
     """The percentage of each test record inside the 90% band."""
     shares, n = [], benchmark.window
-    for test in benchmark.tests:
+    for test in benchmark.measured or benchmark.tests:
         _, lower, upper = tsi.validation.bands(model, test.u, test.y[:n], 0.9)
         shares.append(100 * float(((lower <= test.y[n:]) & (test.y[n:] <= upper)).double().mean()))
     return shares

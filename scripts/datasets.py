@@ -17,6 +17,7 @@ class Benchmark(NamedTuple):
     tests: list
     window: int
     unit: float | None
+    measured: list | None = None  # the tests with their noise, if they are noise-free
 
     @torch.no_grad()
     def score(self, model) -> list[float]:

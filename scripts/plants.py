@@ -22,14 +22,17 @@ def smooth(rng, n, band):
 def simulated(plant, excite, samples, noise, colour=0.0):
     """A maker of benchmarks; the noise is relative to the output's standard deviation."""
 
+    def noisy(rng, u):
+        y = plant(u)
+        white = rng.normal(size=y.shape) * np.sqrt(1 - colour**2)
+        disturbance = signal.lfilter([1], [1, -colour], white, axis=0)
+        return tsi.IOData(u=u, y=y + noise * y.std(0) * disturbance)
+
     def make(seed):
         rng = np.random.default_rng(seed)
         u, u_test = excite(rng, samples), excite(rng, max(samples, 1000))
-        y = plant(u)
-        white = rng.normal(size=y.shape) * np.sqrt(1 - colour**2)
-        y = y + noise * y.std(0) * signal.lfilter([1], [1, -colour], white, axis=0)
-        test = tsi.IOData(u=u_test, y=plant(u_test))
-        return Benchmark([tsi.IOData(u=u, y=y)], [test], 50, None)
+        train, test, measured = noisy(rng, u), plant(u_test), noisy(rng, u_test)
+        return Benchmark([train], [tsi.IOData(u=u_test, y=test)], 50, None, [measured])
 
     return make
 
@@ -133,8 +136,8 @@ def duffing(seed):
 
 
 def output_error(seed):
-    train, test = plants.output_error(seed=seed)[0], plants.output_error(seed=10_000 + seed)[1]
-    return Benchmark([train], [test], 50, None)
+    measured, test = plants.output_error(seed=10_000 + seed)
+    return Benchmark([plants.output_error(seed=seed)[0]], [test], 50, None, [measured])
 
 
 def bouc_wen(seed):

@@ -180,3 +180,8 @@ def test_bad_settings(settings, tanh_plant):
 def test_too_little_data(tanh_plant):
     with pytest.raises(DataError, match="at least 24"):
         tsi.identify(tanh_plant(10))
+
+
+def test_a_long_record_is_searched_on_an_excerpt_and_fitted_whole(tanh_plant, free_run_nrmse):
+    model = tsi.identify(tanh_plant(28_000), family="statespace", order=2, effort=0.05)
+    assert free_run_nrmse(model, tanh_plant(seed=1, noise=0)) < 0.005

@@ -10,6 +10,7 @@ from torchsysid.selection.committee import committee
 from torchsysid.selection.delays import dead_times
 from torchsysid.selection.holdout import Holdout
 from torchsysid.selection.recipe import Recipe
+from torchsysid.selection.sweep import Sweep
 from torchsysid.selection.trial import Candidate
 
 
@@ -95,3 +96,14 @@ def test_an_integrator_stays_exact_and_carries_beyond_the_recorded_range():
     assert (model.linearize([0.0], state).poles - 1).abs().min() < 1e-12
     assert tsi.nrmse(test.y[20:], run) < 0.02
     assert tsi.nrmse(far[20:], model.simulate(test.u, far[:20])) < 0.05
+
+
+def test_a_sweep_singles_out_a_model_that_parts_from_its_rivals(tanh_plant, fitted_kind):
+    holdout, good = Holdout.of([tanh_plant(3000)], None), fitted_kind("rbfn")
+    rivals = [
+        Candidate(Recipe("rbfn", order, (0,)), 0, [good], np.array([0.01]), rank=0.0)
+        for order in (1, 2, 3)
+    ]
+    linear = tsi.NARX(tsi.RBFN(n_centers=0, epochs=0), tsi.Lags(y=1, u=1)).fit(tanh_plant())
+    assert Sweep(rivals, holdout).odd(linear) and not Sweep(rivals, holdout).odd(good)
+    assert not Sweep(rivals[:2], holdout).odd(linear)
