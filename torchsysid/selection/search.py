@@ -4,15 +4,12 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from torchsysid.selection.clock import Clock
-from torchsysid.selection.moves import grow
-from torchsysid.selection.proposals import MAX_CENTERS, Proposer
+from torchsysid.selection.proposals import Proposer
 from torchsysid.selection.trial import Candidate, Job, Trial, epoch_work
 
 IN_FLIGHT = 3  # jobs under way at once; fixed, so that the result does not depend on the cores
@@ -51,23 +48,16 @@ class Search:
             self.reason = "only noise is left"
         return self.reason != "nothing left to try" or self.clock.search_over()
 
-    @torch.no_grad()
     def play_off(self) -> None:
         """If the search saw only an excerpt, train its leaders on the rest and score them again."""
         fold, leaders = self.proposer.holdout.folds[0], self.proposer.leaders()[:FINALISTS]
         if not self.proposer.holdout.excerpted:
             return
-        entries = [(c.recipe, c.models[0]) for c in leaders if c.rank < leaders[0].rank + 0.5]
-        for recipe, model in entries[:1]:  # more data may carry more centres than the excerpt did
-            larger = self.proposer.pins.apply(replace(recipe, size=2 * recipe.size))
-            if recipe.network and larger != recipe and larger.size <= MAX_CENTERS:
-                grown = grow(copy.deepcopy(model), fold.excerpt, larger, self.proposer.rng)
-                entries.insert(0, (larger, grown))
         jobs = []
-        for recipe, model in entries[:FINALISTS]:
-            cost = epoch_work(model, sum(map(len, fold.train)))
-            epochs = int(np.clip(self.proposer.budget / 6 / cost, 2, 40))
-            jobs.append(Job(recipe, epochs, lambda *_, m=model: copy.deepcopy(m)))  # type: ignore[misc]
+        for leader in [c for c in leaders if c.rank < leaders[0].rank + 0.5]:
+            cost = epoch_work(leader.models[0], sum(map(len, fold.train)))
+            epochs = int(np.clip(self.proposer.budget / 10 / cost, 2, 40))
+            jobs.append(Job(leader.recipe, epochs, lambda *_, c=leader: copy.deepcopy(c.models[0])))  # type: ignore[misc]
         self._run(jobs, self.finalists, self.clock.search_over, whole=True)
 
     def _run(
