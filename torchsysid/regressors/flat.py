@@ -37,7 +37,7 @@ class Group(NamedTuple):
         return slice(self.start, self.start + self.size)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)  # not frozen: torch.compile cannot trace that in torch 2.11
 class Flat:
     """With `v = inputs.apply(x)` and `z = v @ projection`, the map
 
