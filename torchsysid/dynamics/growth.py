@@ -13,7 +13,7 @@ from torchsysid.data.scaling import Scaling
 from torchsysid.data.spikes import bridged, despike
 from torchsysid.dynamics.freerun import FreeRunError, cut
 from torchsysid.dynamics.rehearsal import rehearse
-from torchsysid.dynamics.scenarios import scenarios
+from torchsysid.dynamics.scenarios import FIT, SHORT, scenarios
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import DataError
 from torchsysid.regressors.flat import PARAMETERS
@@ -27,7 +27,6 @@ from torchsysid.support.checks import as_array
 from torchsysid.support.threads import spread, workers
 
 SAMPLES, HORIZON = 8192, 2048  # of the data on which starts are compared
-SHORT = 2500  # samples, of which too few can be spared for judging
 AGREEMENT = 0.03  # standard deviations
 
 # Trains a model in place for some epochs, and returns its error.
@@ -77,7 +76,7 @@ def _consensus(
 ) -> tuple[StateSpace, list[IOData]]:
     """The most typical of the models that fit well and, if they disagree, their average runs."""
     errors = np.array(list(spread(lambda model: train(model, 40), field)))
-    good = [model for model, e in zip(field, errors, strict=True) if e <= 2.5 * errors.min()]
+    good = [model for model, e in zip(field, errors, strict=True) if e <= FIT * errors.min()]
     window, rng = min(50, max(map(len, pieces)) // 4), np.random.default_rng(0)
     lessons, distances = scenarios(good, pieces, window, 6, rng)
     disagree = np.median(distances) > len(lessons) * AGREEMENT**2
@@ -96,7 +95,8 @@ def race(field: Sequence[StateSpace], train: Trainer, rounds: Sequence[int]) -> 
 def linear_model(blank: StateSpace, records: Sequence[IOData], train: Trainer) -> StateSpace:
     """The best of a few subspace models, after training on the free-run error."""
     order, n_y = blank.order, blank.n_y
-    signals = [np.hstack(_standardised(blank, piece)) for piece in _pieces(blank, records)]
+    pieces = _pieces(blank, records)
+    signals = [np.hstack(_standardised(blank, piece)) for piece in pieces]
     signals = [np.nan_to_num(np.stack([bridged(channel) for channel in s.T], 1)) for s in signals]
     longest, total = max(map(len, signals)), sum(map(len, signals))
     least = -(-order // n_y) + 1
@@ -116,9 +116,9 @@ def linear_model(blank: StateSpace, records: Sequence[IOData], train: Trainer) -
         M = torch.from_numpy(subspace(usable, n_y, order, np.array(offsets), 1 - 0.1 / longest))
         field.append(model := copy.deepcopy(blank))
         _become_linear(model, M[:-1], M[-1], torch.ones_like(M[-1]))
-        _balance(model, _pieces(blank, records))
+        _balance(model, pieces)
     best = race(field, train, (4, 15))
-    _balance(best, _pieces(blank, records))
+    _balance(best, pieces)
     return best
 
 

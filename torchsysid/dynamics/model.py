@@ -61,6 +61,10 @@ class DynamicModel(FittedModule):
         """The typical level and spread of each state."""
         raise NotImplementedError
 
+    def error_scaling(self) -> Scaling:
+        """From the outputs' physical units to those of the free-run loss."""
+        return Scaling(torch.zeros_like(self.std), self.std).pick(slice(self.n_y))
+
     def _state_after(self, u: Tensor, y: Tensor) -> Tensor:
         """The `(B, n)` state after `(B, T, ·)` samples."""
         raise NotImplementedError

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from torchsysid.data.record import IOData
-from torchsysid.data.scaling import Scaling
 from torchsysid.dynamics.freerun import LONGEST, FreeRunError, cut
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX
@@ -117,5 +116,5 @@ def train_logged(model: DynamicModel, plan: Plan, **options: Any) -> dict[str, A
     """Run a plan under Lightning, with the model's names and units in the logs."""
     from torchsysid.training.runner import train
 
-    options["units"] = Scaling(torch.zeros_like(model.std), model.std).pick(slice(model.n_y))
+    options["units"] = model.error_scaling()
     return train(model, plan, plan.epochs, names=model.output_names, optimizer="lm", **options)

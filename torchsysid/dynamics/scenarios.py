@@ -15,6 +15,8 @@ from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import SysIdError
 from torchsysid.support.checks import as_array
 
+SHORT = 2500  # samples, up to which a record is too short to spare a part for judging
+FIT = 2.5  # times the best training error, beyond which a model has no vote
 LENGTH = 800  # of a scenario
 
 

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
 from torchsysid.data.record import IOData, Records, as_records
-from torchsysid.data.scaling import Scaling
 from torchsysid.data.spikes import despike
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError, SettingError
@@ -120,7 +119,7 @@ class FreeRun(ARLA):
                 data.held and model.match(data.held),
             )
         model.train()
-        units = Scaling(torch.zeros_like(model.std), model.std).pick(slice(model.n_y))
+        units = model.error_scaling()
         self.channels = Channels(model.output_names, units)
 
     def compare(self, batch: Any) -> tuple[Tensor, Tensor]:

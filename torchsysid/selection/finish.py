@@ -13,12 +13,11 @@ from torchsysid.data.record import IOData
 from torchsysid.dynamics.freerun import FreeRunError, cut
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.rehearsal import rehearse
-from torchsysid.dynamics.scenarios import distance, scenarios
+from torchsysid.dynamics.scenarios import FIT, SHORT, distance, scenarios
 from torchsysid.errors import DataError, DivergenceError, SolverError, SysIdError
 from torchsysid.selection import moves
 from torchsysid.selection.clock import Clock
 from torchsysid.selection.committee import committee
-from torchsysid.selection.holdout import SHORT
 from torchsysid.selection.labels import label
 from torchsysid.selection.proposals import Proposer
 from torchsysid.selection.recipe import Recipe
@@ -29,7 +28,6 @@ from torchsysid.support.threads import spread
 Entry = tuple[Candidate, DynamicModel]  # a model and the candidate that it comes from
 
 MEMBER_EPOCHS, OUTSIDER_EPOCHS = 20, 40
-FIT = 2.5  # times the best training error, beyond which a model has no vote
 RUNAWAY = 30  # standard deviations of error at which a run has diverged
 LESSONS, EXAMS = 8, 3  # scenarios to train on, and to choose by
 PUPIL_CENTERS, PUPIL_PROJECTION = 12, 3

@@ -12,11 +12,11 @@ from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
 from torchsysid.dynamics.freerun import cut
 from torchsysid.dynamics.model import DynamicModel
+from torchsysid.dynamics.scenarios import SHORT
 from torchsysid.errors import DataError
 from torchsysid.support.checks import as_array
 
 FOLDS = 4
-SHORT = 2500  # up to this many samples, each of them is held out in turn
 LONGEST_BLOCK = 6000
 EXCERPT, PIECE = 10_000, 2500  # of the data that the search trains on
 SHORTEST_CYCLE = 200

@@ -32,9 +32,6 @@ def subspace(
         return joined[at, channels].reshape(len(times), -1)
 
     past, next_past = (around(times[:, None] - lag - offsets, slice(None)) for lag in (1, 0))
-    future_y, future_u = (
-        around(times[:, None] + offsets, s) for s in (slice(n_y), slice(n_y, None))
-    )
     centre, ones = past.mean(0), np.ones((len(times), 1))
     past, next_past = past - centre, next_past - centre
 
@@ -42,6 +39,9 @@ def subspace(
         present = np.hstack([past, joined[times, n_y:], ones])
         predictor = _iterated(_regress(present, joined[times, :n_y])[: past.shape[1]], reach)
     else:
+        future_y, future_u = (
+            around(times[:, None] + offsets, s) for s in (slice(n_y), slice(n_y, None))
+        )
         predictor = _regress(np.hstack([past, future_u, ones]), future_y)[: past.shape[1]]
     leading = np.linalg.svd(past @ predictor, full_matrices=False)[2][:order]
     to_state = np.zeros((past.shape[1], order))
