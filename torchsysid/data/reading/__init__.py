@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ import torch
 from torchsysid.data.reading import cells
 from torchsysid.data.reading.formats import load
 from torchsysid.data.reading.grid import Grid
+from torchsysid.data.reading.spacing import check_rows
 from torchsysid.data.reading.table import AbsentColumn, Column, Options, Table
 from torchsysid.data.reading.timing import SECONDS, Timing
 from torchsysid.data.record import IOData
@@ -27,7 +28,7 @@ def read(
     path: str | os.PathLike[str],
     inputs: Columns | None = None,
     outputs: Columns | None = None,
-    time: Columns | None = None,
+    time: Columns | Literal[False] | None = None,
     dt: float | None = None,
     *,
     decimal: str | None = None,
@@ -51,7 +52,9 @@ def read(
         inputs: The input columns; none for a time series.
         outputs: The output columns. Required.
         time: The time column, or a date column and a clock column. It sets `dt`, in seconds
-            for dates and otherwise in its own unit. Dropped samples become NaN.
+            for dates and otherwise in its own unit. Dropped samples become NaN. Without it, a
+            column of dates or one named like time still has to show evenly spaced rows;
+            `False` turns that check off. Rows that run from newest to oldest are reversed.
         dt: The sample time. It must agree with `time`, if both are given.
         decimal: The decimal mark, `"."` or `","`.
         missing: Further marks for missing data, such as `"Bad"` or `-9999`.
@@ -65,7 +68,7 @@ def read(
         timezone: The zone of local dates, such as `"Europe/Paris"`, to undo clock changes.
 
     Raises:
-        DataError: The file is absent, damaged or ambiguous, or lacks a column.
+        DataError: The file is absent, damaged, ambiguous or unevenly sampled, or lacks a column.
     """
     require_positive("dt", dt)
     require_count("header_row", header_row, least=0)
@@ -76,6 +79,9 @@ def read(
     ):
         if value is not None:
             require_choice(name, value, choices)
+    check_time = time is not False
+    if time is False:
+        time = None
     if time is None and (time_unit or time_format or timezone):
         raise SettingError("time_unit, time_format and timezone describe a column; pass time=.")
 
@@ -86,10 +92,14 @@ def read(
     options = Options(wanted, marks, decimal, header_row, empty_rows, sheet, encoding)
     try:
         table = load(Path(path).expanduser(), options)
-        return _record(table, chosen, marks, Timing(dt, time_unit, time_format, timezone))
+        timing = Timing(dt, time_unit, time_format, timezone)
+        data, notes = _record(table, chosen, marks, timing, check_time)
     except DataError as error:
         error.args = (" ".join(f"{path}: {error}".splitlines()),)
         raise error from None
+    for note in notes:
+        warnings.warn(f"{path}: {note}", stacklevel=2)
+    return data
 
 
 def _as_list(given: Any) -> list[Any]:
@@ -99,8 +109,13 @@ def _as_list(given: Any) -> list[Any]:
 
 
 def _record(
-    table: Table, chosen: list[list[Column]], missing: Sequence[str], timing: Timing
-) -> IOData:
+    table: Table,
+    chosen: list[list[Column]],
+    missing: Sequence[str],
+    timing: Timing,
+    check_time: bool,
+) -> tuple[IOData, list[str]]:
+    """The chosen columns as a record, and what the caller should be told about its rows."""
     inputs, outputs, time = (
         [i for name in names for i in table.find(name, side)]
         for names, side in zip(chosen, ("inputs", "outputs", "time"), strict=True)
@@ -121,15 +136,26 @@ def _record(
         if np.isnan(values[:1]).all() and np.isnan(values).all():
             side = "outputs" if i in outputs else "inputs"
             raise AbsentColumn(f"column {table.name(i)!r} has no values.", side)
-    grid = Grid(timing.dt)
     if time:
         grid, signals = timing.grid(table, time, signals, missing)
-    elif table.doubt:
-        warnings.warn(table.doubt, stacklevel=3)
+        notes = []
+    elif check_time:
+        newest_first, unchecked = check_rows(table, channels, missing, timing.dt)
+        grid = Grid(timing.dt, newest_first=newest_first)
+        notes = [table.doubt, unchecked]
+    else:
+        grid = Grid(timing.dt)
+        notes = [table.doubt]
+    if grid.newest_first:
+        notes.append(
+            "Time runs from the newest row to the oldest, so the rows were reversed. "
+            "Pass time=False to keep their order."
+        )
     sides = signals[: len(inputs)], signals[len(inputs) :]
     u, y = (grid.spread(side, len(signals[0])) for side in sides)
     # The arrays are new and checked, so the record takes them over without its usual copy.
     head = IOData(u=u[: len(channels)], y=y[: len(channels)], dt=grid.dt)
     head = head.rename([table.name(i) for i in inputs], [table.name(i) for i in outputs])
     with torch.inference_mode(False):
-        return head._with(torch.from_numpy(u), torch.from_numpy(y))
+        data = head._with(torch.from_numpy(u), torch.from_numpy(y))
+    return data, [note for note in notes if note]

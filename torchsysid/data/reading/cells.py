@@ -25,9 +25,10 @@ _TO_PYTHON = {
     ",": str.maketrans("dD,", "ee.", ".' "),
 }
 _CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AP]M)?(?: ?[A-Z]{1,5}| ?[+-][\d:]+)?"
+_DURATION = rf"(?:\d+ days?,? )?{_CLOCK}"
 _DATE = re.compile(
     r"(?:\d+([-/.])\d+\1\d+|\d+[- ][^\W\d]{3,9}[- ]\d+|[^\W\d]{3,9} \d+,? \d{4})"
-    rf"(?:(?:T|,? +){_CLOCK})?|(?:\d+ days?,? )?{_CLOCK}",
+    rf"(?:(?:T|,? +){_CLOCK})?|{_DURATION}",
     re.I,
 )
 
@@ -53,6 +54,16 @@ def kind(cell: str, missing: Collection[str]) -> Kind:
     if text.lower() in BOOLEANS or _DATE.fullmatch(text):
         return Kind.VALUE
     return Kind.TEXT
+
+
+def is_stamp(text: str) -> bool:
+    """Whether a plain cell is a date, a clock time or both. `1.234.567` is a number."""
+    return bool(_DATE.fullmatch(text)) and not marks(text)
+
+
+def is_clock(text: str) -> bool:
+    """Whether a plain cell is a clock time or a duration, without a date."""
+    return bool(re.fullmatch(_DURATION, text, re.I))
 
 
 def plain(cell: str) -> str:

@@ -17,25 +17,41 @@ SPARSEST, SMALL = 20, 10**6  # a record longer than SMALL needs a row for every 
 
 @dataclass(frozen=True)
 class Grid:
-    """The sample time, and each row's sample number if any samples were dropped."""
+    """Where the rows lie in time.
+
+    Attributes:
+        dt: The sample time.
+        samples: Each row's sample number, from the oldest row on, if any samples were dropped.
+        newest_first: Whether the file lists its rows from the newest to the oldest.
+    """
 
     dt: float | None
     samples: np.ndarray | None = None
+    newest_first: bool = False
 
     def equals(self, other: "Grid") -> bool:
         """Whether both grids put every row at the same time."""
+        if self.newest_first != other.newest_first:
+            return False
         if self.samples is None or other.samples is None:
             return self.dt == other.dt and self.samples is other.samples
         return self.dt == other.dt and np.array_equal(self.samples, other.samples)
 
     def spread(self, signals: list[np.ndarray], rows: int) -> np.ndarray:
         """The signals side by side, as `(samples, channels)`, with NaN in the gaps."""
+        if self.newest_first:
+            signals = [values[::-1] for values in signals]
         if self.samples is None:
             return np.stack(signals, axis=1) if signals else np.empty((rows, 0))
         full = np.full((self.samples[-1] + 1, len(signals)), np.nan)
         for channel, values in zip(full.T, signals, strict=True):
             channel[self.samples] = values
         return full
+
+
+def is_descending(steps: np.ndarray) -> bool:
+    """Whether time steps back more often than forward."""
+    return bool(np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0))
 
 
 def fit_grid(steps: np.ndarray, rows: pd.Index, dt: float | None) -> Grid:
@@ -131,7 +147,7 @@ def _with_gaps(steps: np.ndarray, ends: pd.Index, dt: float | None) -> Grid:
     if (at := _irregular(errors, worst, gaps, counts)) is not None:
         raise DataError(
             f"time is irregular at row {ends[at]}: a step of {steps[at]:g} where the usual one "
-            f"is {step:g}. Resample or split the file, or leave time= out to ignore the stamps."
+            f"is {step:g}. Resample or split the file, or pass time=False to ignore the stamps."
         )
     if counts.sum() > max(SPARSEST * len(steps), SMALL):
         at = int(steps.argmax())

@@ -3,13 +3,13 @@
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from torchsysid.data.reading import cells, dates
-from torchsysid.data.reading.grid import Grid, fit_grid
+from torchsysid.data.reading.grid import Grid, fit_grid, is_descending
 from torchsysid.data.reading.table import Table
 from torchsysid.errors import DataError, SettingError
 
@@ -30,7 +30,7 @@ class Timing:
         self, table: Table, where: list[int], signals: list[np.ndarray], missing: Sequence[str]
     ) -> tuple[Grid, list[np.ndarray]]:
         """Fit the grid to the columns at `where`, and drop wholly missing rows from `signals`."""
-        stamps = self._stamps(table, where, missing)
+        stamps = stamps_of(table, where, missing, self.time_format)
         absent = stamps.isna().to_numpy()
         if absent.any():
             orphans = absent & ~np.isnan(signals).all(0)
@@ -43,44 +43,27 @@ class Timing:
         grid = self._numeric(stamps) if stamps.dtype.kind in "iuf" else self._dated(stamps)
         return grid, signals
 
-    def _stamps(self, table: Table, where: list[int], missing: Sequence[str]) -> pd.Series:
-        column = table.columns[where[0]]
-        if len(where) == 2:
-            clock = table.columns[where[1]]
-            joined = column.astype(str) + " " + clock.astype(str)
-            return joined.where(column.notna() & clock.notna())
-        if column.dtype.kind in "mM":
-            return column
-        if self.time_format:
-            whole = column.convert_dtypes() if column.dtype.kind == "f" else column
-            return whole.astype(str).where(column.notna())
-        if column.dtype.kind == "i":  # nanoseconds since 1970 do not fit a float
-            return column
-        first = [str(cell) for cell in column.iloc[:20].dropna()]
-        if sum(bool(cells.marks(cells.plain(cell))) for cell in first) >= len(first) / 2:
-            return pd.Series(table.numbers(where[0], missing), column.index, copy=False)
-        return column.mask(column.isin(missing)) if column.dtype == object else column
-
     def _numeric(self, stamps: pd.Series) -> Grid:
-        values = stamps.to_numpy()
-        if not self.time_unit and all(_PACKED.fullmatch(f"{end:.15g}") for end in values[[0, -1]]):
-            form = "%Y%m%d%H%M%S"[: len(f"{values[0]:.0f}") - 2]
+        form = packed_format(stamps)
+        if form and not self.time_unit:
             raise DataError(
-                f"the time {values[0]:.0f} in row {stamps.index[0]} may be a date or a count. "
+                f"the time {stamps.iloc[0]:.0f} in row {stamps.index[0]} may be a date or a count. "
                 f"Pass time_format={form!r}, or time_unit=."
             )
-        steps = np.diff(values.astype(np.int64, copy=False) if values.dtype.kind == "i" else values)
-        steps = steps.astype(np.float64, copy=False)
+        newest_first = is_descending(steps_of(stamps))
+        if newest_first:
+            stamps = stamps.iloc[::-1]
+        steps = steps_of(stamps)
         if self.time_unit:
             steps *= SECONDS[self.time_unit]
         grid = fit_grid(steps, stamps.index, self.dt)
-        if grid.dt and not self.time_unit and (unit := _calendar_unit(values[0], grid.dt)):
+        if grid.dt and not self.time_unit and (unit := _calendar_unit(stamps.iloc[0], grid.dt)):
             warnings.warn(
                 f"The time column looks like dates counted in {unit!r}, and dt={grid.dt:g} is in "
                 f"the column's unit. Pass time_unit={unit!r} for seconds.",
                 stacklevel=5,
             )
-        return grid
+        return replace(grid, newest_first=newest_first)
 
     def _dated(self, stamps: pd.Series) -> Grid:
         """Of the ways to read the dates, take the one that makes time even."""
@@ -102,14 +85,13 @@ class Timing:
         return first
 
     def _instants(self, instants: pd.Series) -> Grid:
+        newest_first = is_descending(steps_of(instants))
+        if newest_first:  # before the zone is applied, which tells a repeated hour by its order
+            instants = instants.iloc[::-1]
         if self.timezone and instants.dt.tz is None:
             instants = _localize(instants, self.timezone)
         local = instants.dt.tz is None
-        values = (instants if local else instants.dt.tz_convert(None)).to_numpy()
-        per_second = round(1 / SECONDS[instants.dt.unit])
-        ticks = values.view(np.int64)
-        steps = np.subtract(ticks[1:], ticks[:-1], out=np.empty(len(ticks) - 1))
-        steps /= per_second
+        steps = steps_of(instants)
         grid = fit_grid(steps, instants.index, self.dt)
         if local and grid.dt and grid.samples is not None:
             after = instants.iloc[1 + np.flatnonzero(np.abs(steps - 3600 - grid.dt) < grid.dt / 2)]
@@ -120,7 +102,46 @@ class Timing:
                     "forward then, pass timezone=, such as 'Europe/Paris'.",
                     stacklevel=6,
                 )
-        return grid
+        return replace(grid, newest_first=newest_first)
+
+
+def stamps_of(
+    table: Table, where: list[int], missing: Sequence[str], time_format: str | None = None
+) -> pd.Series:
+    """The stamps in a column, or in a date and a clock column: numbers, instants or text."""
+    column = table.columns[where[0]]
+    if len(where) == 2:
+        clock = table.columns[where[1]]
+        joined = column.astype(str) + " " + clock.astype(str)
+        return joined.where(column.notna() & clock.notna())
+    if column.dtype.kind in "mM":
+        return column
+    if time_format:
+        whole = column.convert_dtypes() if column.dtype.kind == "f" else column
+        return whole.astype(str).where(column.notna())
+    if column.dtype.kind == "i":  # nanoseconds since 1970 do not fit a float
+        return column
+    first = [str(cell) for cell in column.iloc[:20].dropna()]
+    if sum(bool(cells.marks(cells.plain(cell))) for cell in first) >= len(first) / 2:
+        return pd.Series(table.numbers(where[0], missing), column.index, copy=False)
+    return column.mask(column.isin(missing)) if column.dtype == object else column
+
+
+def steps_of(stamps: pd.Series) -> np.ndarray:
+    """The differences of numbers, in their own unit, or of instants, in seconds."""
+    if stamps.dtype.kind == "M":
+        ticks = stamps.astype(np.int64).to_numpy()
+        return np.diff(ticks) / round(1 / SECONDS[stamps.dt.unit])
+    values = stamps.to_numpy(np.int64 if stamps.dtype.kind == "i" else np.float64)
+    return np.diff(values).astype(np.float64, copy=False)
+
+
+def packed_format(stamps: pd.Series) -> str | None:
+    """The `strptime` format of numbers that may be dates, such as 20240131."""
+    first, last = (f"{stamps.iloc[end]:.15g}" for end in (0, -1))
+    if _PACKED.fullmatch(first) and _PACKED.fullmatch(last):
+        return "%Y%m%d%H%M%S"[: len(first) - 2]
+    return None
 
 
 def _localize(instants: pd.Series, timezone: str) -> pd.Series:
