@@ -88,7 +88,7 @@ def read(
     chosen = [_as_list(columns) for columns in (inputs, outputs, time)]
     names = (cells.name_key(name) for side in chosen for name in side if isinstance(name, str))
     wanted = frozenset(name for name in names if not name.lstrip("-").isdigit())
-    marks = (*cells.MISSING, *(str(mark).strip() for mark in _as_list(missing)))
+    marks = (*cells.MISSING, *(cells.plain(str(mark)) for mark in _as_list(missing)))
     options = Options(wanted, marks, decimal, header_row, empty_rows, sheet, encoding)
     try:
         table = load(Path(path).expanduser(), options)
@@ -130,6 +130,12 @@ def _record(
     lengths = {table.name(i): len(table.columns[i]) for i in channels + time}
     if len(set(lengths.values())) > 1:
         raise DataError(f"the chosen columns differ in length: {lengths}.")
+    for i in channels + time:
+        if i in table.uncomputed:
+            raise DataError(
+                f"row {table.uncomputed[i]} of column {table.name(i)!r} is a formula with no "
+                "stored value. Open the workbook in a spreadsheet program, and save it again."
+            )
 
     signals = [table.numbers(i, missing) for i in channels]
     for i, values in zip(channels, signals, strict=True):

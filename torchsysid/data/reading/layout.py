@@ -16,9 +16,18 @@ Rows = Sequence[Sequence[str]]
 _BASE = (
     r"(?:[kmMGcdhnuµμ]?(?:m|g|s|A|V|W|Wh|J|N|Nm|Pa|Hz|K|l|L|bar|mol|rad|Ohm|Ω)"
     r"|[°º][CF]?|deg ?[CF]?|C|%|h|min|sec|rpm|psi|ppm|1|-+"
-    r"|(?i:second|minute|hour|volt|amp|ampere|watt|metre|meter|degree|percent)s?)\^?-?[23²³]?"
+    r"|ft|inch|lbf?|psi[ag]|bar[ag]|gpm|mmHg|dB|p\.?u\.?|a\.u\.|k?VA|RPM"
+    r"|(?i:second|minute|hour|volt|amp|ampere|watt|metre|meter|degree|percent|count)s?)"
+    r"\^?-?[23²³]?"
 )
 _UNIT = re.compile(rf"\[.*\]|\(.*\)|{_BASE}(?:[/*·]{_BASE})*")
+# What loggers and historians write in place of a value.
+_STATUS = re.compile(
+    r"\b(?:bad|err|error|fail|failed|failure|fault|invalid|missing|no ?(?:data|value|signal)"
+    r"|off|offline|(?:over|under) ?(?:flow|load|range)|shutdown|time ?out|uncertain|unknown)\b"
+    r"|^#{3,}$",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -49,14 +58,19 @@ def find_layout(rows: Rows, options: Options) -> Layout:
         raise DataError(f"there are no rows of numbers{where}.")
     kinds = [[row[i] if i < len(row) else Kind.EMPTY for i in numeric] for row in kinds]
     header = _named_row(rows, kinds, options)
-    start = _first_sample(rows, kinds, 0 if header is None else header + 1)
+    top = 0 if header is None else header + 1
+    start = _first_sample(rows, kinds, top)
+    while start > top and _is_status(rows[start - 1], numeric):
+        start -= 1
     if header is None and options.header_row is None:
         header = _likely_header(rows[:start], numeric)
         if header is None and Kind.TEXT in kinds[start]:
             raise DataError(
-                f"row {start + 1} mixes text and numbers, so it may be a header or a sample. "
+                f"row {start + 1} has text in place of numbers, so it may be a header or a sample. "
                 f"Pass header_row={start + 1} if it names the columns, or else header_row=0."
             )
+    if header is not None:
+        start = _first_faulty_sample(rows, numeric, header + 1, start)
     while header is not None and start > header + 1 and not "".join(rows[start - 1]).strip():
         start -= 1  # rows of empty cells may be missing samples
     return Layout(header, start, [] if header is None else _names(rows[header]), numeric)
@@ -119,6 +133,36 @@ def _first_sample(rows: Rows, kinds: list[list[Kind]], top: int) -> int:
     return start
 
 
+def _first_faulty_sample(rows: Rows, numeric: list[int], top: int, start: int) -> int:
+    """The first row from `top` with text in place of its values, or else `start`.
+
+    Rows between the header and the first value hold units and other labels, unless they give
+    a status, the same word for every channel, or words that come again further down.
+    """
+    texts = [_cells_at(row, numeric) for row in rows]
+    for at in range(top, start):
+        words = {column: text for column, text in enumerate(texts[at]) if text}
+        if not words:
+            continue
+        if len(words) > 1 and len(set(texts[at])) == 1 and not _UNIT.fullmatch(texts[at][0]):
+            return at
+        if rows[at][0].lstrip().startswith(("#", "%")):
+            continue
+        again = all(any(row[i] == word for row in texts[at + 1 :]) for i, word in words.items())
+        if again or all(map(_STATUS.search, words.values())):
+            return at
+    return start
+
+
+def _cells_at(row: Sequence[str], positions: list[int]) -> list[str]:
+    return [cells.plain(row[i]) if i < len(row) else "" for i in positions]
+
+
+def _is_status(row: Sequence[str], numeric: list[int]) -> bool:
+    """Whether a row gives a status for each of several columns, as no header would."""
+    return len(numeric) > 1 and all(map(_STATUS.search, _cells_at(row, numeric)))
+
+
 def _likely_header(labels: Rows, numeric: list[int]) -> int | None:
     """Of the rows above the samples, the last that names most columns and is not units."""
     ranked = []
@@ -131,7 +175,8 @@ def _likely_header(labels: Rows, numeric: list[int]) -> int | None:
             units = sum(bool(_UNIT.fullmatch(name)) for name in named) > len(named) / 2
             fits = len(names) == numeric[-1] + 1
             if fits or not comment:
-                ranked.append((not units, len(set(named)), fits, -at if units else at, at))
+                once = labels.count(row) == 1
+                ranked.append((once, not units, len(set(named)), fits, -at if units else at, at))
     return max(ranked)[-1] if ranked else None
 
 

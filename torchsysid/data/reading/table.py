@@ -13,6 +13,8 @@ from torchsysid.errors import DataError, SettingError
 
 Column = str | int
 
+FIRST_ROWS = 200  # enough to show the decimal mark of numbers that are stored as text
+
 
 class AbsentColumn(DataError):
     """A column is not there, or is empty. `side` is the argument of `read` that asked for it."""
@@ -49,6 +51,7 @@ class Table:
         decimal: The decimal mark, if it is known.
         customary: The decimal mark that such a file has unless its numbers show otherwise.
         doubt: A warning about the rows, to be given unless a time column places them.
+        uncomputed: For a sheet's columns, the first row with a formula but no stored value.
     """
 
     names: list[str]
@@ -57,6 +60,7 @@ class Table:
     decimal: str | None = None
     customary: str = "."
     doubt: str | None = None
+    uncomputed: dict[int, int] = field(default_factory=dict)
 
     def name(self, position: int) -> str:
         """A name that finds this column again: the header's, if it is unique."""
@@ -112,14 +116,28 @@ class Table:
         else:
             values = self._parse(column.astype(object), name, missing)
         for mark in missing:
-            if (code := cells.number(mark, ".")) is not None:
-                values = np.where(values == code, np.nan, values)
+            code = self._code(mark)
+            if code is not None:
+                values = np.where(np.isin(values, _as_stored(code, column)), np.nan, values)
         if (infinite := np.isinf(values)).any():
             raise DataError(
                 f"row {column.index[infinite.argmax()]} of column {name!r} is infinite. "
                 "Empty the cell to mark it as missing."
             )
         return values
+
+    def _code(self, mark: str) -> float | None:
+        """The value of a numeric mark for missing data. In `-9,999` the file decides the comma."""
+        decimals = cells.marks(mark)
+        if decimals == [","] or (len(decimals) == 2 and "," in mark and self.decimal_mark() == ","):
+            return cells.number(mark, ",")
+        return cells.number(mark, ".")
+
+    def decimal_mark(self) -> str:
+        """The decimal mark: as given, as the first cells of text show it, or the customary one."""
+        first = (cell for column in self.columns for cell in column.iloc[:FIRST_ROWS])
+        proven = cells.proven_marks(filter(_is_text, first))
+        return self.decimal or (proven.pop() if len(proven) == 1 else self.customary)
 
     def _parse(self, column: pd.Series, name: str, missing: Sequence[str]) -> np.ndarray:
         """Convert a column that pandas could not, each distinct cell once."""
@@ -167,6 +185,16 @@ class Table:
                 "Pass decimal='.' or decimal=','."
             )
         return value
+
+
+def _as_stored(code: float, column: pd.Series) -> list[float]:
+    """The values that a mark has in a file: -999.9 is -999.90002 once it has been a float32."""
+    if column.dtype.kind in "biu":
+        return [code]
+    precision = np.float16 if column.dtype == np.float16 else np.float32
+    with np.errstate(over="ignore"):
+        rounded = float(precision(code))
+    return [code, rounded] if rounded else [code]  # a tiny mark must not take the zeros with it
 
 
 def _is_text(cell: object) -> bool:

@@ -10,6 +10,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -19,6 +20,7 @@ import pandas as pd
 from torchsysid.data.reading import cells
 from torchsysid.data.reading.body import drop_blank, refuse_footer
 from torchsysid.data.reading.layout import HEAD, Layout, find_layout
+from torchsysid.data.reading.quotes import refuse_stray_quotes
 from torchsysid.data.reading.table import Options, Table
 from torchsysid.errors import DataError
 
@@ -43,8 +45,11 @@ def read_text(path: Path, options: Options) -> Table:
     try:
         frame = source.parse(layout.start, width, decimal or customary, options)
     except pd.errors.ParserError:  # a longer row further down, which `_width` will judge
+        source.check_quotes(layout, options)  # or a quote that is never closed
         width = max(map(len, islice(source.rows(), layout.start, None)))
         frame = source.parse(layout.start, width, decimal or customary, options)
+    if len(head) < len(lines) or _has_line_breaks(frame):
+        source.check_quotes(layout, options)
     frame = frame.iloc[:, : _width(frame, samples, layout, source.separator)]
     frame, doubt = drop_blank(frame, *_inspect(frame, layout, source), options)
     refuse_footer(frame, layout, options)
@@ -113,6 +118,10 @@ class _Source:
         with self.path.open(encoding=self.encoding) as file:
             yield from split(file, self.separator)
 
+    def check_quotes(self, layout: Layout, options: Options) -> None:
+        with self.path.open(encoding=self.encoding) as file:
+            refuse_stray_quotes(file, partial(split, separator=self.separator), layout, options)
+
     def rows_at(self, numbers: list[int], total: int) -> Iterator[list[str]]:
         """The cells of some of the file's `total` rows; by direct access if rows are lines."""
         if codecs.lookup(self.encoding).name.startswith("utf-8"):
@@ -136,6 +145,12 @@ class _Source:
                     lines += [block[start:stop].decode() for start, stop in starts.T.tolist()]
                 count += size
         return lines, count
+
+
+def _has_line_breaks(frame: pd.DataFrame) -> bool:
+    """Whether any cell runs over several lines."""
+    text = (column for _, column in frame.items() if column.dtype.kind not in "biuf")
+    return any(column.astype(str).str.contains("[\r\n]").any() for column in text)
 
 
 def _width(frame: pd.DataFrame, head: list[list[str]], layout: Layout, separator: str) -> int:
