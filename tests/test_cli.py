@@ -1,10 +1,13 @@
 import csv
 import io
 import json
+import os
 import shlex
 import signal
+import stat
 import subprocess
 import sys
+from contextlib import suppress
 from inspect import signature
 from pathlib import Path
 
@@ -12,12 +15,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 from scipy.signal import lfilter
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import torchsysid as tsi
+from torchsysid import identify
 from torchsysid.cli import main
 from torchsysid.cli.parser import READING, SEARCH
+from torchsysid.cli.results import new_folder
+from torchsysid.errors import SettingError
 from torchsysid.kernels import Linear
 from torchsysid.selection.recipe import FAMILIES
 from torchsysid.selection.search import Search
@@ -227,7 +234,210 @@ def test_an_earlier_run_is_replaced_only_when_asked(run, cli):
     assert Path("runs/plant/notes.txt").read_text() == "mine"
 
 
-def test_ctrl_c_keeps_the_best_model_even_if_pressed_again(run, cli, monkeypatch):
+@pytest.mark.parametrize("flags", ["", "--overwrite"])
+def test_a_second_run_is_refused_at_its_start(run, cli, monkeypatch, flags):
+    repeat = f"identify --config {run}/config.yaml {flags}"
+    Path("link").symlink_to("runs/plant")
+
+    def with_rivals(*arguments, **options):
+        monkeypatch.setattr(tsi, "identify", None)
+        assert "Another run is writing" in cli(f"{repeat} --out runs/plant", 1).err
+        assert "Another run is writing" in cli(f"{repeat} --out link", 1).err
+        check = f"validate {run} {run.parent}/plant.csv --out runs/plant {flags}"
+        assert "Another run is writing" in cli(check, 1).err
+        assert new_folder("plant") == Path("runs/plant-2")
+        return identify(*arguments, **options)
+
+    monkeypatch.setattr(tsi, "identify", with_rivals)
+    cli(repeat)
+    assert sorted(os.listdir("runs/plant")) == sorted(os.listdir(run))
+    assert not list(Path().rglob(".*"))
+
+
+WAITING = """
+import sys, time, torchsysid as tsi
+from torchsysid.cli import main
+
+def wait(*arguments, **options):
+    print("searching", flush=True)
+    time.sleep(600)
+
+tsi.identify = wait
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize(("stop", "status"), [("terminate", 143), ("kill", -9)])
+def test_a_stopped_run_does_not_block_the_next(run, cli, stop, status):
+    repeat = f"identify --config {run}/config.yaml --out run"
+    command = [sys.executable, "-c", WAITING, *shlex.split(repeat)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as first:
+        try:
+            assert first.stdout.readline() == "searching\n"
+            assert "Another run is writing" in cli(f"{repeat} --overwrite", 1).err
+        finally:
+            getattr(first, stop)()
+    assert first.returncode == status
+    assert Path("run").exists() == (stop == "kill")
+    cli(repeat)
+    assert not list(Path().rglob(".*"))
+
+
+@pytest.mark.parametrize(
+    "command", ["simulate {} new.csv", "validate {} new.csv", "export {} --format c"]
+)
+def test_sigterm_leaves_no_unfinished_file(run, cli, monkeypatch, command):
+    write(plant(seed=1))
+    handler = signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
+    assert "terminated" in cli(f"{command.format(run)} --out results/out", 143).err
+    assert os.listdir() == ["new.csv"] and signal.getsignal(signal.SIGTERM) is handler
+
+
+def test_sigterm_waits_for_the_model_and_its_config(run, cli, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
+    cli(f"identify --config {run}/config.yaml --out run", 143)
+    assert sorted(os.listdir("run")) == ["config.yaml", "model.pt", "tensorboard"]
+
+
+def test_sigterm_counts_even_if_a_library_drops_it(run, cli, monkeypatch):
+    def deaf(_):
+        with suppress(BaseException):
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(os, "fsync", deaf)
+    cli(f"export {run} --format c --out out", 143)
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize(
+    ("command", "result", "source"),
+    [
+        ("simulate run new.csv --out ./new.csv", "unused", "new.csv"),
+        ("simulate run new.csv --out y.csv", "y.csv", "new.csv"),
+        ("simulate run new.csv --out y.csv", "y.csv", "run/model.pt"),
+        ("simulate run/model.pt new.csv --out old.csv", "unused", "old.csv"),
+        ("validate run new.csv --out .", "report.json", "new.csv"),
+        ("export run --format c --out .", "model.c", "run/model.pt"),
+        (f"identify old.csv {CHANNELS} --test new.csv --out .", "model.pt", "new.csv"),
+        ("identify --config run/config.yaml --out .", "report.html", "old.csv"),
+    ],
+)
+def test_inputs_are_never_replaced(cli, link, command, result, source):
+    arx(record(write(plant(), "old.csv")), "run/model.pt")
+    Path("run/config.yaml").write_text("files: ../old.csv\noutputs: level")
+    write(plant(seed=1))
+    link(source, result)
+    before = contents(".")
+    assert "is the input file" in cli(f"{command} --overwrite", 1).err
+    assert contents(".") == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs FIFOs")
+def test_special_files_are_never_replaced(run, cli):
+    model, frame = tsi.load(run / "model.pt"), write(plant(seed=1))
+    names = ["y.csv", "model.pt", "report.json", "model.c", "model.onnx"]
+    for name in names:
+        os.mkfifo(name)
+    Path("link.csv").symlink_to("y.csv")
+    for command in (
+        f"simulate {run} new.csv --out y.csv",
+        f"simulate {run} new.csv --out link.csv",
+        f"validate {run} new.csv --out .",
+        f"identify new.csv {CHANNELS} --out .",
+        f"export {run} --format c --out .",
+    ):
+        assert "never replaced" in cli(f"{command} --overwrite", 1).err
+    for save in (
+        lambda: tsi.save(model, "model.pt"),
+        lambda: tsi.validate(model, record(frame)).save("report.json"),
+        lambda: tsi.export.to_c(model, ".", overwrite=True),
+        lambda: tsi.export.to_onnx(model, "model.onnx", overwrite=True),
+    ):
+        with pytest.raises(SettingError, match="never replaced"):
+            save()
+    assert all(stat.S_ISFIFO(os.stat(name).st_mode) for name in names)
+    assert sorted(os.listdir()) == sorted([*names, "link.csv", "new.csv"])
+
+
+def test_newest_first_is_reversed_with_one_line(cli, searches):
+    write(plant()[::-1])
+    line = cli(f"identify new.csv {CHANNELS}", 130).err.splitlines()[0]
+    assert "reversed" in line and "--time False" in line
+    np.testing.assert_allclose(searches[0][0][0].y[:, 0], plant()["level"][:180])
+
+
+def test_the_check_of_the_stamps_can_be_turned_off_for_a_run(run, cli, searches, monkeypatch):
+    write(plant().assign(t=np.arange(240) ** 2))
+    error = cli(f"identify new.csv {CHANNELS}", 1).err
+    assert "--time 't'" in error and "--time False" in error
+    cli(f"identify new.csv --config {run}/config.yaml --time false", 130)
+    cli(f"validate {run} new.csv --time False")
+
+    monkeypatch.setattr(tsi, "identify", identify)
+    cli(f"identify new.csv {CHANNELS} {QUICK} --time False --dt 2 --out run")
+    assert "time: false" in Path("run/config.yaml").read_text()
+    cli("identify --config run/config.yaml --out again")
+    for command in ("validate", "simulate"):
+        assert "--time False --dt 2.0" in cli(f"{command} again new.csv").err
+        assert "not evenly spaced" in cli(f"{command} again new.csv --no-inherit", 1).err
+
+
+def test_the_advice_for_a_date_and_a_clock_can_be_typed(cli, searches):
+    stamps = pd.date_range("2024-03-01", periods=240, freq="h")
+    write(plant().assign(day=stamps.date, clock=stamps.time).drop(index=50, columns="t"))
+    advice = cli(f"identify new.csv {CHANNELS}", 1).err.split("Pass ")[1].split(" to ")[0]
+    cli(f"identify new.csv {CHANNELS} {advice}", 130)
+    assert searches[0][0][0].dt == 3600
+
+
+@pytest.mark.parametrize(
+    ("decimal", "flags", "marked"),
+    [
+        (",", "--missing -999,9", [-999.9]),
+        (",", "--missing=Bad,-999,9,-1", [-999.9]),
+        (",", "--missing -999.9", [-999.9]),
+        (",", "--missing -999 --missing 9", [-999, 9]),
+        (",", "--config marks.yaml", [-999, 9]),
+        (".", "--missing -999,9", [-999, 9]),
+        (".", """--missing '"-999,9"'""", [-999.9]),
+    ],
+)
+def test_a_comma_in_a_mark_is_read_as_the_file_has_it(cli, searches, decimal, flags, marked):
+    frame, values = plant(), np.array([-999.9, -999, 9])
+    frame.loc[10:12, "level"] = values
+    write(frame, sep="\t", decimal=decimal)
+    Path("marks.yaml").write_text("missing: [-999, 9]")
+    cli(f"identify new.csv {CHANNELS} {flags}", 130)
+    assert values[searches[0][0][0].y[10:13, 0].isnan().numpy()].tolist() == marked
+
+
+def test_a_mark_with_a_decimal_comma_is_inherited_whole(cli):
+    frame = plant()
+    frame.loc[100, "level"] = -999.9
+    write(frame, sep=";", decimal=",")
+    frame.astype("float32").to_parquet("new.parquet")
+    cli(f"identify new.csv {CHANNELS} {QUICK} --missing -999,9 --out run")
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["missing"] == ["-999,9"]
+    assert """--missing '"-999,9"'""" in cli("validate run new.parquet --out checked").err
+    assert report_in("checked")["scores"][0]["rmse"] < 0.03
+
+
+def test_simulate_gives_every_column_its_own_name(cli):
+    names = ["time", "sample", "time_", "time lower"]
+    frame = write(plant())
+    y = frame["level"].to_numpy()[:, None] + np.random.default_rng(0).normal(0, 0.1, (240, 4))
+    arx(tsi.IOData(u=frame[["valve", "pump"]], y=y, outputs=names, dt=0.5))
+    header, *rows = csv.reader(cli("simulate model.pt new.csv --band 0.9").out.splitlines())
+    assert header[:7] == ["sample_", "time__", *names, "time lower_"]
+    assert len(set(header)) == len(header) == 14 and rows[3][:2] == ["3", "1.5"]
+
+
+def test_ctrl_c_keeps_the_best_model_even_if_pressed_again(run, cli, monkeypatch, request):
+    # A process that a shell starts in the background ignores SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     explore, save = Search.explore, tsi.save
 
     def interrupted(search):

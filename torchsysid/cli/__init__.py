@@ -9,6 +9,7 @@ from importlib import import_module
 
 from torchsysid.cli.messages import complain
 from torchsysid.cli.parser import parse
+from torchsysid.cli.signals import INTERRUPTED, TERMINATED, Terminated, ending_on_sigterm
 from torchsysid.errors import SysIdError
 
 
@@ -20,8 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain("warning", message)
         try:
-            import_module(f"{__name__}.{arguments.command}").run(arguments)
-            sys.stdout.flush()
+            with ending_on_sigterm():
+                import_module(f"{__name__}.{arguments.command}").run(arguments)
+                sys.stdout.flush()
         except BrokenPipeError:  # as after `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 1
@@ -30,5 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 1
         except KeyboardInterrupt:
             complain("error", "interrupted.")
-            return 130
+            return INTERRUPTED
+        except Terminated:
+            complain("error", "terminated.")
+            return TERMINATED
     return 0

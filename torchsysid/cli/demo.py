@@ -18,6 +18,7 @@ from torchsysid.data import plants
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.kernels import Gaussian, Linear
+from torchsysid.support.files import replacing
 from torchsysid.validation import plots
 from torchsysid.validation.report import Report
 from torchsysid.validation.text import aligned
@@ -106,4 +107,5 @@ def _draw(report: Report, path: Path) -> None:
     for output, ax in enumerate(figure.subplots(len(report.outputs), squeeze=False)[:, 0]):
         plots.simulation(ax, report, output, slice(WARMUP, WARMUP + 60))
     plots.legend(figure.axes, figure, loc="outside upper center", ncols=4, frameon=False)
-    figure.savefig(path, dpi=90)
+    with replacing(path) as file:
+        figure.savefig(file, format="png", dpi=90)

@@ -1,24 +1,23 @@
 """`torchsysid identify`: from files to a folder with a model and its report."""
 
-import signal
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torchsysid as tsi
-from torchsysid.cli.config import with_config, write_config
+from torchsysid.cli.config import CONFIG, with_config, write_config
+from torchsysid.cli.marks import reading_options
 from torchsysid.cli.messages import complain, note
-from torchsysid.cli.parser import READING, SEARCH, TESTING, given
+from torchsysid.cli.parser import SEARCH, TESTING, given
 from torchsysid.cli.results import REPORTS, new_folder, reserved
+from torchsysid.cli.signals import uninterrupted
 from torchsysid.cli.sources import MODEL, fingerprint, named, paired, require_device, warn_if_seen
 from torchsysid.data.record import IOData
 from torchsysid.errors import DataError, SettingError
 from torchsysid.validation.report import Report
 from torchsysid.validation.runs import split
 
-CONFIG, LOGS = "config.yaml", "tensorboard"
+LOGS = "tensorboard"
 RESULTS = (MODEL, CONFIG, *REPORTS)
 TEST_SHARE = 0.25
 SHORTEST_TEST = 8  # samples
@@ -30,33 +29,35 @@ def run(arguments: Namespace) -> None:
     if not arguments.files:
         raise SettingError("Name at least one FILE, or a --config.")
     arguments.out = arguments.out or new_folder(arguments.files[0].stem)
-    print(identify_files(arguments))
+    results = [arguments.out / name for name in RESULTS]
+    with reserved(results, arguments.overwrite, [*arguments.files, *(arguments.test or [])]):
+        report = identify_files(arguments)
+    print(report)
     print(f"\nModel:  {arguments.out / MODEL}\nReport: {arguments.out / REPORTS[0]}")
 
 
 def identify_files(arguments: Namespace) -> Report:
-    """Fill the run's folder. Whatever can be checked is, before the search."""
+    """Fill the run's folder, which the caller has reserved. All checks come before the search."""
     folder, search = arguments.out, given(arguments, SEARCH)
     search.setdefault("seed", 0)
     require_device(arguments.device)
-    with reserved([folder / name for name in RESULTS], arguments.overwrite):
-        records = _read(arguments.files, arguments.inputs, arguments.outputs, arguments)
-        seen = [fingerprint(record) for record in records]
-        train, test, share = _divide(records, seen, arguments)
-        pins: dict[str, Any] = search | {"lags": arguments.lags and tsi.Lags(**arguments.lags)}
-        if not train[0].n_u:
-            complain("warning", "There are no --inputs, so the model is a time series.")
-        note(f"Identifying on {_count(train)}, and keeping {_count(test)} for the test")
-        model = tsi.identify(train, log_dir=folder / LOGS, device=arguments.device, **pins)
+    reading = reading_options(arguments, arguments.files[0])
+    records = _read(arguments.files, arguments.inputs, arguments.outputs, reading)
+    seen = [fingerprint(record) for record in records]
+    train, test, share = _divide(records, seen, arguments, reading)
+    pins: dict[str, Any] = search | {"lags": arguments.lags and tsi.Lags(**arguments.lags)}
+    if not train[0].n_u:
+        complain("warning", "There are no --inputs, so the model is a time series.")
+    note(f"Identifying on {_count(train)}, and keeping {_count(test)} for the test")
+    model = tsi.identify(train, log_dir=folder / LOGS, device=arguments.device, **pins)
 
-        model.info.update(reading=given(arguments, READING), fingerprints=seen)
-        with _uninterrupted():  # a second Ctrl-C must not cost the model
-            tsi.save(model, folder / MODEL)
-            for name in REPORTS:  # an earlier model's must not outlive it
-                (folder / name).unlink(missing_ok=True)
-            write_config(
-                Namespace(**vars(arguments) | search | {"test_share": share}), folder / CONFIG
-            )
+    model.info.update(reading=reading, fingerprints=seen)
+    settings = Namespace(**vars(arguments) | reading | search | {"test_share": share})
+    with uninterrupted():  # a second Ctrl-C must not cost the model
+        tsi.save(model, folder / MODEL)
+        for name in REPORTS:  # an earlier model's must not outlive it
+            (folder / name).unlink(missing_ok=True)
+        write_config(settings, folder / CONFIG)
     if (reason := model.info["stopped"]) in ("interrupted", "time limit"):
         note(f"The search ended early ({reason}), so a repeat may choose another model")
     try:
@@ -68,33 +69,24 @@ def identify_files(arguments: Namespace) -> Report:
     return report
 
 
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    with ExitStack() as stack:
-        with suppress(ValueError):  # only the main thread gets signals, or may set their handlers
-            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            stack.callback(signal.signal, signal.SIGINT, handler)
-        yield
-
-
 def _read(
     paths: list[Path],
     inputs: list[str] | None,
     outputs: list[str] | None,
-    arguments: Namespace,
+    reading: dict[str, Any],
     like: IOData | None = None,
 ) -> list[IOData]:
     """The files, all with the channel names and sample time of `like` or of the first."""
     records = []
     for path in paths:
-        data = tsi.read(path, inputs, outputs, **given(arguments, READING))
+        data = tsi.read(path, inputs, outputs, **reading)
         like = like or data
         records.append(named(data, path, like.input_names, like.output_names, like.dt))
     return records
 
 
 def _divide(
-    records: list[IOData], seen: list[str], arguments: Namespace
+    records: list[IOData], seen: list[str], arguments: Namespace, reading: dict[str, Any]
 ) -> tuple[list[IOData], list[IOData], float | None]:
     """The training data, the test data, and the share of each file that was held out."""
     share = arguments.test_share
@@ -104,7 +96,7 @@ def _divide(
         chosen, paths = (arguments.test_inputs, arguments.test_outputs), arguments.test
         inputs, outputs = paired(chosen, (arguments.inputs or [], arguments.outputs), True, "test_")
         paths = paths or arguments.files
-        train, test = records, _read(paths, inputs, outputs, arguments, records[0])
+        train, test = records, _read(paths, inputs, outputs, reading, records[0])
         for path, record in zip(paths, test, strict=True):
             warn_if_seen(record, path, seen)
     else:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,11 @@ def flag(name: str) -> str:
 def items(text: str) -> list[str]:
     """A list separated by commas. An item that holds a comma goes in double quotes."""
     return next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+
+
+def as_list(values: Sequence[Any]) -> str:
+    """The text that `items` reads as these values."""
+    return ",".join('"' + str(value).replace('"', '""') + '"' for value in values)
 
 
 def columns(text: str) -> list[str]:
@@ -74,10 +80,15 @@ CHANNELS: Flags = {
     "outputs": _many(columns, "COLUMNS", "likewise; put a name with a comma in double quotes"),
 }
 READING: Flags = {  # the options of `read`
-    "time": _many(columns, "COLUMN", "the time column, or date,clock; it sets the sample time"),
+    "time": _many(
+        columns,
+        "COLUMN",
+        "the time column, or date,clock, which sets the sample time; False ignores all stamps",
+    ),
     "dt": _one(float, "DT", "the sample time, if there is no time column"),
     "decimal": _one(str, "MARK", "the decimal mark, . or ,"),
-    "missing": _many(items, "MARKS", "further marks for missing data, such as Bad,-9999"),
+    "missing": _one(str, "MARKS", "further marks for missing data, such as Bad,-9999")
+    | {"action": "append"},  # split later, when the file's decimal mark is known
     "header_row": _one(int, "ROW", "the row of names, counting from 1, or 0 for none"),
     "empty_rows": {"choices": ("skip", "missing"), "help": "what rows of empty cells are"},
     "sheet": _one(str, "SHEET", "a workbook's sheet, by name or 0-based position"),
@@ -86,6 +97,7 @@ READING: Flags = {  # the options of `read`
     "time_format": _one(str, "FORMAT", "of dates, such as %%d/%%m/%%Y"),
     "timezone": _one(str, "ZONE", "of local dates, such as Europe/Paris"),
 }
+ABOUT_TIME = ("time", "time_unit", "time_format", "timezone")
 TESTING: Flags = {
     "test": _many(Path, "FILE", "files to judge the model on") | {"nargs": "+"},
     "test_inputs": _many(columns, "COLUMNS", "if they differ from --inputs"),
@@ -186,7 +198,22 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     sub = command("demo", "identify the example plants of the two papers", False)
     sub.add_out("DIR", "the demo's folder (default: a new one in runs/)")
     sub.add("search", {name: SEARCH[name] for name in ("seed", "effort", "time_limit")})
-    return parser.parse_args(argv)
+
+    arguments = parser.parse_args(_attach_negatives(sys.argv[1:] if argv is None else argv))
+    if [name.lower() for name in vars(arguments).get("time") or []] == ["false"]:
+        arguments.time = False
+    return arguments
+
+
+def _attach_negatives(words: Sequence[str]) -> list[str]:
+    """Write `--missing -999,9` as `--missing=-999,9`, which argparse does not take for a flag."""
+    attached: list[str] = []
+    for word in words:
+        if attached and re.fullmatch(r"--[a-z-]+", attached[-1]) and re.match(r"-\.?\d", word):
+            attached[-1] += f"={word}"
+        else:
+            attached.append(word)
+    return attached
 
 
 def given(arguments: Namespace, names: Flags) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """`torchsysid simulate`: a saved model's free run on a file's inputs."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchsysid.cli.messages import complain, note
 from torchsysid.cli.results import reserved, write_csv
-from torchsysid.cli.sources import open_model, read_for
+from torchsysid.cli.sources import files_behind, open_model, read_for
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError, SettingError, SolverError
@@ -25,15 +25,18 @@ def run(arguments: Namespace) -> None:
     out, level, steps = arguments.out, arguments.band, arguments.steps
     if out and out.suffix.lower() not in (".csv", ".txt", ".dat", ""):
         raise SettingError(f"simulate writes CSV, so {out} should end in .csv.")
-    with reserved([out] if out else [], arguments.overwrite):
+    sources = [arguments.file, *files_behind(arguments.model)]
+    with reserved([out] if out else [], arguments.overwrite, sources):
         model = open_model(arguments.model, arguments.device)
         if bool(model.n_u) == (steps is not None):
             raise SettingError("--steps is for a model without inputs, which also needs it.")
         require_count("--steps", steps)
         require_count("--warmup", arguments.warmup, least=model.warmup)
         data = read_for(model, arguments.file, arguments, need_outputs=not model.n_u)
-        kinds = ("", " lower", " upper") if level else ("",)
-        names = [name + kind for kind in kinds for name in model.output_names]
+        outputs = model.output_names
+        bounds = [f"{name} {side}" for side in ("lower", "upper") for name in outputs if level]
+        sample, time, *bounds = _set_apart(["sample", "time", *bounds], outputs)
+        names = [*outputs, *bounds]
         if steps:
             samples, y = np.arange(steps) + len(data), _outputs(model, None, data.y, level, steps)
         else:
@@ -43,8 +46,18 @@ def run(arguments: Namespace) -> None:
                 y[start + n : stop] = _outputs(model, data.u[start:stop], y0, level)
             _warn_if_unfamiliar(model, data)
         dt = model.dt or data.dt
-        time = [("time", np.char.mod("%.12g", samples * dt))] if dt else []
-        write_csv(out, [("sample", samples), *time, *zip(names, y.T, strict=True)])
+        times = [(time, np.char.mod("%.12g", samples * dt))] if dt else []
+        write_csv(out, [(sample, samples), *times, *zip(names, y.T, strict=True)])
+
+
+def _set_apart(names: Sequence[str], outputs: Sequence[str]) -> list[str]:
+    """Names for the added columns. An output keeps its name, and the other column gains a `_`."""
+    distinct: list[str] = []
+    for name in names:
+        while name in outputs or name in distinct:
+            name += "_"
+        distinct.append(name)
+    return distinct
 
 
 def _outputs(

@@ -10,8 +10,10 @@ from typing import Any
 
 import torch
 
+from torchsysid.cli.config import recordings_in
+from torchsysid.cli.marks import reading_options
 from torchsysid.cli.messages import complain, note
-from torchsysid.cli.parser import READING, flag, given
+from torchsysid.cli.parser import ABOUT_TIME, READING, as_list, flag
 from torchsysid.data.reading import AbsentColumn, read
 from torchsysid.data.reading.cells import name_key
 from torchsysid.data.record import IOData
@@ -20,7 +22,6 @@ from torchsysid.errors import DataError, ModelFileError, SettingError
 from torchsysid.storage import load
 
 MODEL = "model.pt"
-_ABOUT_TIME = ("time", "time_unit", "time_format", "timezone")
 
 
 def require_device(device: str | None) -> None:
@@ -36,10 +37,19 @@ def require_device(device: str | None) -> None:
 def open_model(path: Path, device: str | None = None) -> DynamicModel:
     """The model in a file or in a run's folder."""
     require_device(device)
-    model = load(path / MODEL if path.is_dir() else path)
+    model = load(_model_file(path))
     if not isinstance(model, DynamicModel):
         raise ModelFileError(f"{path} holds a bare {type(model).__name__}, not a dynamic model.")
     return model.to(device) if device else model
+
+
+def files_behind(path: Path) -> list[Path]:
+    """A model's file, and the measurements that it was identified from."""
+    return [_model_file(path), *recordings_in(_model_file(path).parent)]
+
+
+def _model_file(path: Path) -> Path:
+    return path / MODEL if path.is_dir() else path
 
 
 def read_for(
@@ -52,9 +62,13 @@ def read_for(
     inputs, outputs = paired(
         (arguments.inputs, arguments.outputs), (model.input_names, model.output_names), need_outputs
     )
-    options = given(arguments, READING)
     inherited = {} if arguments.no_inherit else model.info.get("reading", {})
-    replaced = (*options, *(("dt", *_ABOUT_TIME) if "time" in options else ()))
+    options = reading_options(arguments, path, inherited)
+    replaced = [*options]
+    if "time" in options:
+        replaced += ABOUT_TIME
+    if options.get("time"):  # a column, rather than False
+        replaced.append("dt")
     inherited = {k: v for k, v in inherited.items() if k in READING and k not in replaced}
     while True:
         try:
@@ -67,7 +81,7 @@ def read_for(
                 outputs = []
             elif side == "time" and "time" in inherited:
                 complain("warning", f"{path} has no time column; it is taken as evenly sampled.")
-                inherited = {k: v for k, v in inherited.items() if k not in _ABOUT_TIME}
+                inherited = {k: v for k, v in inherited.items() if k not in ABOUT_TIME}
             elif side or not inherited or not path.is_file():
                 raise
             else:
@@ -148,5 +162,10 @@ def warn_if_seen(data: IOData, path: Path, seen: Sequence[str]) -> None:
 
 def as_flags(options: dict[str, Any]) -> str:
     """Options as they would be typed."""
-    typed = {k: ",".join(v) if isinstance(v, list) else str(v) for k, v in options.items()}
-    return " ".join(f"{flag(name)} {shlex.quote(value)}" for name, value in typed.items())
+    return " ".join(f"{flag(name)} {shlex.quote(_typed(value))}" for name, value in options.items())
+
+
+def _typed(value: Any) -> str:
+    if not isinstance(value, list):
+        return str(value)
+    return as_list(value) if any("," in item for item in value) else ",".join(value)

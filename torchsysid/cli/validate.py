@@ -4,14 +4,14 @@ from argparse import Namespace
 from pathlib import Path
 
 from torchsysid.cli.results import REPORTS, reserved
-from torchsysid.cli.sources import open_model, read_for, warn_if_seen
+from torchsysid.cli.sources import files_behind, open_model, read_for, warn_if_seen
 from torchsysid.validation.report import SUFFIXES, validate
 
 
 def run(arguments: Namespace) -> None:
     """Print the scores and the verdict, and save them if asked."""
     paths = _reports(arguments.out)
-    with reserved(paths, arguments.overwrite):
+    with reserved(paths, arguments.overwrite, [*arguments.files, *files_behind(arguments.model)]):
         model = open_model(arguments.model, arguments.device)
         records = [read_for(model, path, arguments) for path in arguments.files]
         for path, record in zip(arguments.files, records, strict=True):

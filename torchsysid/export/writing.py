@@ -5,12 +5,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from torchsysid.errors import SettingError
-from torchsysid.support.files import replacing
+from torchsysid.support.files import refuse_special, replacing
 
 
 def require_free(paths: Iterable[Path], overwrite: bool) -> None:
-    """Refuse to replace a folder, or a file unasked."""
+    """Refuse to replace a folder or a special file, or a regular file unasked."""
     for path in paths:
+        refuse_special(path)
         if path.is_dir():
             raise SettingError(f"{path} is a folder, but a file must go there.")
         if path.exists() and not overwrite:

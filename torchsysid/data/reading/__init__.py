@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,9 +20,11 @@ from torchsysid.data.record import IOData
 from torchsysid.errors import DataError, SettingError
 from torchsysid.support.checks import require_choice, require_count, require_positive
 
-__all__ = ["AbsentColumn", "read"]
+__all__ = ["AbsentColumn", "decimal_mark", "read"]
 
 Columns = Column | Sequence[Column]
+
+ENCODING = "utf-8-sig"  # UTF-8, with or without a byte-order mark
 
 
 def read(
@@ -36,7 +39,7 @@ def read(
     header_row: int | None = None,
     empty_rows: str | None = None,
     sheet: str | int | None = None,
-    encoding: str = "utf-8-sig",
+    encoding: str = ENCODING,
     time_unit: str | None = None,
     time_format: str | None = None,
     timezone: str | None = None,
@@ -86,20 +89,51 @@ def read(
         raise SettingError("time_unit, time_format and timezone describe a column; pass time=.")
 
     chosen = [_as_list(columns) for columns in (inputs, outputs, time)]
-    names = (cells.name_key(name) for side in chosen for name in side if isinstance(name, str))
-    wanted = frozenset(name for name in names if not name.lstrip("-").isdigit())
-    marks = (*cells.MISSING, *(cells.plain(str(mark)) for mark in _as_list(missing)))
+    wanted = _name_keys(column for side in chosen for column in side)
+    marks = _marks(missing)
     options = Options(wanted, marks, decimal, header_row, empty_rows, sheet, encoding)
-    try:
+    timing = Timing(dt, time_unit, time_format, timezone)
+    with _naming(path):
         table = load(Path(path).expanduser(), options)
-        timing = Timing(dt, time_unit, time_format, timezone)
         data, notes = _record(table, chosen, marks, timing, check_time)
-    except DataError as error:
-        error.args = (" ".join(f"{path}: {error}".splitlines()),)
-        raise error from None
     for note in notes:
         warnings.warn(f"{path}: {note}", stacklevel=2)
     return data
+
+
+def decimal_mark(path: Path, columns: Sequence[Column], reading: Mapping[str, Any]) -> str:
+    """The decimal mark that `read` finds in a file, given these columns and keyword arguments."""
+    options = Options(
+        wanted=_name_keys(columns),
+        missing=_marks(reading.get("missing")),
+        decimal=reading.get("decimal"),
+        header_row=reading.get("header_row"),
+        empty_rows=reading.get("empty_rows"),
+        sheet=reading.get("sheet"),
+        encoding=reading.get("encoding", ENCODING),
+    )
+    with _naming(path):
+        return load(path.expanduser(), options).decimal_mark()
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put a `DataError` on one line that starts with the file."""
+    try:
+        yield
+    except DataError as error:
+        error.args = (" ".join(f"{path}: {error}".splitlines()),)
+        raise error from None
+
+
+def _name_keys(columns: Iterable[Column]) -> frozenset[str]:
+    """The keys of the columns that are given by name, rather than by position."""
+    keys = (cells.name_key(column) for column in columns if isinstance(column, str))
+    return frozenset(key for key in keys if not key.lstrip("-").isdigit())
+
+
+def _marks(missing: Any) -> tuple[str, ...]:
+    return (*cells.MISSING, *(cells.plain(str(mark)) for mark in _as_list(missing)))
 
 
 def _as_list(given: Any) -> list[Any]:
