@@ -3,20 +3,24 @@
     Linear(columns=[0]) + 0.5 * Gaussian(width=2.0, columns=["valve[k]"])
 
 `columns` takes positions or, inside a `NARX`, regressor names; the default is all columns.
+For a formula of your own, derive a class from `Term` and write its `atoms`.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from torchsysid.errors import SettingError
 from torchsysid.support.checks import as_columns, require_count, require_positive
+
+DIAGONAL_ROWS = 64  # a diagonal is read from Gram blocks of this size, which bounds the waste
 
 
 def gaussian_atoms(x: Tensor, centers: Tensor, widths: Tensor | float) -> Tensor:
@@ -52,7 +56,7 @@ class Kernel(ABC):
     def resolve(self, features: int, names: Sequence[str] = (), feedback: int = 0) -> "Sum":
         """The same kernel as a sum whose terms list their columns by position."""
         terms = self.expand(features, feedback)
-        return Sum(tuple(replace(t, columns=_positions(t.columns, features, names)) for t in terms))
+        return Sum(tuple(t.changed(columns=_positions(t.columns, features, names)) for t in terms))
 
     def __call__(self, X: Any, Z: Any = None) -> Tensor:
         """The Gram matrix between the rows of `X` and those of `Z` (default: `X`)."""
@@ -63,6 +67,12 @@ class Kernel(ABC):
         if not isinstance(other, Kernel):
             return NotImplemented
         return Sum(tuple(p for k in (self, other) for p in (k.terms if type(k) is Sum else [k])))
+
+    def __mul__(self, factor: float) -> "Kernel":
+        return Weighted(self, factor)
+
+    def __rmul__(self, factor: float) -> "Kernel":
+        return self * factor
 
 
 @dataclass(frozen=True)
@@ -80,6 +90,13 @@ class Term(Kernel):
     weight: float = 1.0
     centered: bool = False
 
+    def __init_subclass__(cls) -> None:
+        # The diagonal and the dimension of a parent's formula do not hold for a new formula.
+        for name in ("diagonal", "dimension"):
+            nearest = next(base for base in cls.__mro__ if {"atoms", name} & vars(base).keys())
+            if name not in vars(nearest):
+                setattr(cls, name, getattr(Term, name))
+
     def __post_init__(self) -> None:
         require_positive("A kernel's weight", self.weight)
         if self.columns is not None:
@@ -91,9 +108,24 @@ class Term(Kernel):
 
     def __mul__(self, factor: float) -> "Term":
         require_positive("A kernel's weight", factor)
-        return replace(self, weight=self.weight * factor)
+        return self.changed(weight=self.weight * factor)
 
-    __rmul__ = __mul__
+    def changed(self, **fields: Any) -> Self:
+        """A copy with other values in some fields. It keeps a subclass's further attributes."""
+        other = copy.copy(self)
+        vars(other).update(fields)
+        return other
+
+    @property
+    def built_in(self) -> bool:
+        """Whether its formula is one of this module's, which compiled code and exports know."""
+        formulas = Linear.atoms, Polynomial.atoms, Gaussian.atoms
+        return type(self).atoms in formulas and type(self).select is Term.select
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether its formula is `x·z`."""
+        return self.built_in and isinstance(self, Linear)
 
     def select(self, X: Tensor) -> Tensor:
         """The columns of `X` that this resolved term reads."""
@@ -104,11 +136,11 @@ class Term(Kernel):
 
     @abstractmethod
     def atoms(self, x: Tensor, centers: Tensor) -> Tensor:
-        """The unweighted kernel between already selected columns."""
+        """The unweighted kernel between `(n, d)` and `(m, d)` selected columns, as `(n, m)`."""
 
-    @abstractmethod
     def diagonal(self, x: Tensor) -> Tensor:
         """`atoms` of each row with itself."""
+        return torch.cat([self.atoms(rows, rows).diagonal() for rows in x.split(DIAGONAL_ROWS)])
 
     def dimension(self, size: int) -> float:
         """The number of features that it has on `size` columns, which bounds its rank."""
@@ -179,8 +211,6 @@ class Sum(Kernel):
     def __mul__(self, factor: float) -> "Sum":
         return Sum(tuple(term * factor for term in self.terms))
 
-    __rmul__ = __mul__
-
     def gram(self, X: Tensor, Z: Tensor) -> Tensor:
         """The Gram matrix of a resolved kernel."""
         total = None
@@ -190,6 +220,20 @@ class Sum(Kernel):
             total = part if total is None else total + part
         assert total is not None
         return total
+
+
+@dataclass(frozen=True)
+class Weighted(Kernel):
+    """What `*` builds from a kernel whose terms depend on the regressors."""
+
+    kernel: Kernel
+    weight: float
+
+    def __post_init__(self) -> None:
+        require_positive("A kernel's weight", self.weight)
+
+    def expand(self, features: int, feedback: int = 0) -> tuple[Term, ...]:
+        return tuple(term * self.weight for term in self.kernel.expand(features, feedback))
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from torchsysid.support.files import replacing
 FORMAT, VERSION = "torchsysid", 1
 _REGRESSORS = (RBFN, LSSVM, SVR)
 _MODELS = (NARX, IV4LSSVM, StateSpace, *_REGRESSORS)
-_KERNELS = (kernels.Linear, kernels.Polynomial, kernels.Gaussian, kernels.Sum)
+_KERNELS = (kernels.Linear, kernels.Polynomial, kernels.Gaussian, kernels.Sum, kernels.Weighted)
 _CLASSES = (*_MODELS, *_KERNELS, kernels.Additive, kernels.Hammerstein, Lags)
 
 
@@ -43,6 +43,8 @@ def save(model: DynamicModel | Regressor, path: str | os.PathLike[str]) -> None:
         raise SettingError(
             f"save takes the package's own models, not {type(model).__name__}. Use its state_dict."
         )
+    if not _built_in(getattr(getattr(model, "regressor", model), "kernel", None)):
+        raise SettingError("save takes the package's own kernels. Use the model's state_dict.")
     _ = model.info if isinstance(model, DynamicModel) else model.flat()  # refuses an unfitted one
     if isinstance(model, DynamicModel):
         from torchsysid.validation.summary import summarize  # loading does not pay for it
@@ -52,8 +54,6 @@ def save(model: DynamicModel | Regressor, path: str | os.PathLike[str]) -> None:
     if type(model) is NARX and type(model.regressor) not in _REGRESSORS:
         arguments["regressor"] = None
     settings = {"class": type(model).__name__} | {k: encode(v) for k, v in arguments.items()}
-    if not _built_in(getattr(getattr(model, "regressor", model), "kernel", None)):
-        raise SettingError("save takes the package's own kernels. Use the model's state_dict.")
     header = json.dumps({"format": FORMAT, "version": VERSION, "model": settings})
     arrays: dict[str, Any] = {k: v.numpy(force=True) for k, v in model.state_dict().items()}
     with replacing(path) as file:
@@ -63,6 +63,8 @@ def save(model: DynamicModel | Regressor, path: str | os.PathLike[str]) -> None:
 def _built_in(kernel: Any) -> bool:
     if type(kernel) is kernels.Sum:
         return all(map(_built_in, kernel.terms))
+    if type(kernel) is kernels.Weighted:
+        return _built_in(kernel.kernel)
     return type(kernel) in _CLASSES or not isinstance(kernel, kernels.Kernel)
 
 

@@ -1,7 +1,6 @@
 """IV4-LS-SVM: an LS-SVM whose bias under output noise is removed by instrumental variables."""
 
 from collections import defaultdict
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -102,7 +101,7 @@ class IV4LSSVM(NARX):
 
     def _simulated(self, records: list[IOData], limit: float = RUNAWAY) -> list[IOData] | None:
         """The records with the present regressor's free run as outputs; `None` if it diverges."""
-        loop, n, results, bounded = self.loop(), self.warmup, [], True
+        n, results, bounded = self.warmup, [], True
         mean, std = (as_array(part[: self.n_y]) for part in (self.mean, self.std))
         for record in records:
             results.append(result := record.with_blank_outputs())
@@ -112,7 +111,7 @@ class IV4LSSVM(NARX):
                     continue
                 state = as_array(self.starting_states([record[stretch]]))
                 for span in spans(stretch.stop, start=stretch.start + n):
-                    y, state, _ = loop.run(state, as_array(record.u[None, span]))
+                    y, state = self.advance(state, as_array(record.u[None, span]))
                     result.y[span] = torch.from_numpy(y[0])
                     bounded = bounded and bool((np.abs(y - mean) <= limit * std).all())
         return results if all(ranks.each(bounded)) else None
@@ -129,13 +128,14 @@ class IV4LSSVM(NARX):
         late = [r[len(r) * 3 // 4 :] for r in both[0]]
         # An IV solve can be erratic, so settings must also do well when fitted to everything.
         tests = (self.rows(*early), late), (self.rows(*both), [r[:PREVIEW] for r in records])
-        scores: dict[tuple[Sum, float], float] = defaultdict(float)
-        for trial, (rows, test) in product(trials, tests):
-            self.regressor = LSSVM(trial, bias=self.bias, max_rank=self.max_rank)
+        scores: dict[tuple[int, float], float] = defaultdict(float)
+        for trial, (rows, test) in product(range(len(trials)), tests):
+            self.regressor = LSSVM(trials[trial], bias=self.bias, max_rank=self.max_rank)
             for gamma in self.regressor.sweep(rows, [self.gamma] if self.gamma else GAMMAS):
                 if scores[trial, gamma] < np.inf:
                     scores[trial, gamma] += self._error(test)
-        return min(scores, key=lambda key: scores[key])
+        best, gamma = min(scores, key=lambda key: scores[key])
+        return trials[best], gamma
 
     def _variants(self, kernel: Sum, rows: Rows) -> list[Sum]:
         """The LS-SVM's kernel, and others that might suit the IV solve better."""
@@ -143,14 +143,14 @@ class IV4LSSVM(NARX):
         def vary(chosen: list[int], width: float, weight: float = 1.0) -> Sum:
             return Sum(
                 tuple(
-                    replace(t, width=width * t.width) * weight if i in chosen else t
+                    t.changed(width=width * t.width) * weight if i in chosen else t
                     for i, t in enumerate(kernel.terms)
                 )
             )
 
         if self.kernel is not None:
             free = unset_widths(self.kernel.resolve(len(self.taps), rows.names, rows.feedback))
-            return list(dict.fromkeys(vary(free, width) for width in (1, 2, 0.5, 4)))
+            return [vary(free, width) for width in (1, 2, 0.5, 4)] if free else [kernel]
         # Noise in the past outputs makes a linear feedback look curved to the LS-SVM.
         fed = [i for i, t in enumerate(kernel.terms) if i and min(t.columns) < rows.feedback]
         changes = (1, 1), (2, 1), (1, 0.03), (1, 1e-6)

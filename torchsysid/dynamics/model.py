@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +17,8 @@ from torchsysid.errors import DataError, DivergenceError, NotFittedError, Settin
 from torchsysid.regressors.base import Regressor, require_precision
 from torchsysid.regressors.flat import Flat
 from torchsysid.support import ranks
-from torchsysid.support.checks import as_tensor, require_count, require_finite
+from torchsysid.support.checks import as_array, as_tensor, require_count, require_finite
+from torchsysid.support.devices import without_autocast
 from torchsysid.support.module import FittedModule
 
 
@@ -151,19 +153,30 @@ class DynamicModel(FittedModule):
     @property
     def built_in(self) -> bool:
         """Whether the regressor has a flat form, as compiled runs and exports need."""
-        known = isinstance(self.regressor, Regressor)
-        return known and type(self.regressor).forward.__module__.startswith("torchsysid.")
+        return isinstance(self.regressor, Regressor) and self.regressor.built_in
+
+    @property
+    def compilable(self) -> bool:
+        """Whether compiled loops may run it. They would skip the regressor's hooks."""
+        return isinstance(self.regressor, Regressor) and self.regressor.compilable
 
     def flat(self) -> Flat:
         """The regressor's flat form, between physical units."""
         self._fact("live")
-        if not self.built_in:
+        flat = self.regressor.flat() if isinstance(self.regressor, Regressor) else None
+        if flat is None or not self.built_in:
             kind = type(self.regressor).__name__
             raise SettingError(
                 f"This needs an RBFN, LSSVM or SVR as regressor, not {kind}. Your own module "
                 "can be simulated, stepped, and trained on free runs by tsi.FreeRun."
             )
-        return self.regressor.flat().within(*self._scalings())  # type: ignore[operator]
+        return flat.within(*self._scalings())
+
+    def require_compilable(self, work: str) -> None:
+        """Refuse `work` that uses the flat form in place of the regressor, if the two differ."""
+        self.flat()
+        if not self.compilable:
+            raise SettingError(f"{work} would skip the regressor's hooks. Remove them first.")
 
     def loop(self) -> Loop:
         """A snapshot for the compiled loops."""
@@ -174,8 +187,9 @@ class DynamicModel(FittedModule):
         return [r.matched(self.input_names, self.output_names, self.dt) for r in as_records(data)]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        if self.facts and self.built_in and self.regressor.fitted:
-            require_precision(self.flat(), fn)
+        net = self.regressor
+        if self.facts and isinstance(net, Regressor) and net.fitted:
+            require_precision(lambda: net.form().within(*self._scalings()), self.mean, fn)
         return super()._apply(fn, recurse)
 
     def initial_state(self, u: Any, y: Any = None) -> Tensor:
@@ -220,7 +234,9 @@ class DynamicModel(FittedModule):
         known = torch.cat([state, u], -1)
         X = units[0].apply(known.index_select(-1, self.features))
         dtype = next(self.regressor.parameters(), X).dtype
-        f = units[1].undo(self.regressor(X.to(dtype)).to(X.dtype))
+        X = X.to(dtype)
+        with without_autocast(X):  # the feedback would accumulate 16-bit rounding errors
+            f = units[1].undo(self.regressor(X).to(known.dtype))
         return f[..., -self.n_y :], torch.cat([known, f], -1).index_select(-1, self.shifts)
 
     def simulate(
@@ -300,13 +316,25 @@ class DynamicModel(FittedModule):
             return u.new_zeros(len(u), 0, self.n_y)
         traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
         wide = u.is_cuda and len(u) >= 256  # then a GPU's kernels beat the host's loop
-        if compiled and self.built_in and not (traced or wide):
+        if compiled and not (traced or wide) and self.compilable:
             return free_run(self.flat(), self.wiring(), state, u)
         units, outputs = self._scalings(), []
         for now in u.unbind(1):
             y, state = self._step(state, now, units)
             outputs.append(y)
         return torch.stack(outputs, 1)
+
+    @torch.no_grad()
+    def advance(self, state: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`_run` on arrays, with the final state too. Outputs that overflow are no error."""
+        if self.compilable:
+            run = self.loop().run(state, u)
+            return run.y, run.state
+        units, now = self._scalings(), self.mean.new_tensor(state)
+        y = now.new_empty(*u.shape[:2], self.n_y)
+        for k, inputs in enumerate(self.mean.new_tensor(u).unbind(1)):
+            y[:, k], now = self._step(now, inputs, units)
+        return as_array(y), as_array(now)
 
     def _inputs(self, u: Any, length: int | None) -> Tensor:
         if u is None:

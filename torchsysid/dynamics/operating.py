@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 from torchsysid.errors import DataError, SolverError
+from torchsysid.regressors.base import Regressor
+from torchsysid.support.checks import as_array
+from torchsysid.support.devices import without_autocast
 
 if TYPE_CHECKING:
     from torchsysid.dynamics.model import DynamicModel
@@ -49,7 +52,8 @@ class Linearization:
     @property
     def gain(self) -> Tensor:
         """The static gain, `(n_y, n_u)`; not finite at an integrator."""
-        return self.C @ _settle(self.A, self.B) + self.D
+        with without_autocast(self.A):
+            return self.C @ _settle(self.A, self.B) + self.D
 
 
 def linearize(model: "DynamicModel", state: Tensor, u: Tensor) -> Linearization:
@@ -65,7 +69,8 @@ def linearize(model: "DynamicModel", state: Tensor, u: Tensor) -> Linearization:
         raise DataError(
             f"The batches of state {tuple(state.shape)} and u {tuple(u.shape)} do not broadcast."
         ) from None
-    with torch.inference_mode(False), torch.enable_grad():
+    weights = next(model.regressor.parameters(), state)
+    with torch.inference_mode(False), torch.enable_grad(), without_autocast(weights):
         point = torch.cat([v.detach().expand(*batch, -1) for v in (state, u)], -1)
         copies = point[..., None, :].repeat_interleave(n + n_y, -2).requires_grad_()
         y, after = model.step(copies[..., :n], copies[..., n:])
@@ -92,7 +97,7 @@ def steady_state(model: "DynamicModel", u: Tensor) -> OperatingPoint:
 def _equilibrium(model: "DynamicModel", u: Tensor) -> Tensor:
     level, spread = model.state_scaling()
     unstable = None
-    for steps in SETTLING_STEPS[1 if model.built_in else 0 :]:
+    for steps in SETTLING_STEPS[1 if model.compilable else 0 :]:
         # A symmetric model could rest on an unstable equilibrium at `level` itself.
         state = _newton(model, _after(model, level + 1e-3 * spread, u, steps), u)
         if state is None:
@@ -117,14 +122,8 @@ def _equilibrium(model: "DynamicModel", u: Tensor) -> Tensor:
 
 
 def _after(model: "DynamicModel", state: Tensor, u: Tensor, steps: int) -> Tensor:
-    if model.built_in:
-        inputs = u.double().expand(1, steps, -1).contiguous().numpy(force=True)
-        return torch.from_numpy(
-            model.loop().run(state[None].numpy(force=True), inputs).state[0]
-        ).to(u)
-    for _ in range(steps):
-        state = model.step(state, u)[1]
-    return state
+    _, final = model.advance(as_array(state[None]), as_array(u.expand(1, steps, -1)))
+    return u.new_tensor(final[0])
 
 
 def _newton(model: "DynamicModel", state: Tensor, u: Tensor) -> Tensor | None:
@@ -144,7 +143,9 @@ def _newton(model: "DynamicModel", state: Tensor, u: Tensor) -> Tensor | None:
 def _resolution(model: "DynamicModel") -> float:
     """The relative residual that rounding in the regressor cannot hide."""
     dtype = next(model.regressor.parameters(), model.mean).dtype
-    cancellation = model.flat().rounding_error(dtype) if model.built_in else 0.0
+    cancellation = 0.0
+    if isinstance(model.regressor, Regressor):
+        cancellation = model.regressor.form().within(*model._scalings()).rounding_error(dtype)
     return max(1e-9, 100 * torch.finfo(dtype).eps, 4 * cancellation)
 
 

@@ -83,6 +83,7 @@ class Formula:
         def constant(values: Tensor) -> np.ndarray:
             return np.atleast_2d(as_array(values)).astype(dtype)
 
+        model.require_compilable("An export")
         flat = model.flat()
         per_input, per_output = flat.inputs.scale[:, None].double(), flat.outputs.scale.double()
         groups = tuple(

@@ -11,7 +11,7 @@ from torchsysid.data.scaling import Scaling
 from torchsysid.errors import DataError, NotFittedError, PrecisionError
 from torchsysid.regressors.flat import PARAMETERS, Flat, Group
 from torchsysid.support.checks import as_tensor
-from torchsysid.support.module import FittedModule
+from torchsysid.support.module import FittedModule, has_hooks
 
 ROUNDING_LIMIT = 1e-4  # of the output's scale, in one evaluation
 _SCALINGS = ("x_shift", "x_scale", "y_shift", "y_scale")
@@ -55,8 +55,22 @@ class Regressor(FittedModule):
         """How the last fit went."""
         return self.facts.get("info", {})
 
+    @property
+    def built_in(self) -> bool:
+        """Whether the flat form is this regressor's formula."""
+        return type(self).forward.__module__.startswith("torchsysid.")
+
+    @property
+    def compilable(self) -> bool:
+        """Whether compiled code may stand in for calling this module."""
+        return self.built_in and not has_hooks(self)
+
     def flat(self) -> Flat:
-        """The flat form, which shares this module's tensors."""
+        """The flat form, for compiled code and exports. It shares this module's tensors."""
+        return self.form()
+
+    def form(self) -> Flat:
+        """The stored tensors as a function that torch evaluates."""
         if not self.fitted:
             raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit first.")
         return Flat(
@@ -87,7 +101,7 @@ class Regressor(FittedModule):
 
     def forward(self, X: Any) -> Tensor:
         """Evaluate at `(..., features)` points."""
-        return self._evaluate(self.flat(), X)
+        return self._evaluate(self.form(), X)
 
     def _evaluate(self, flat: Flat, X: Any) -> Tensor:
         X = as_tensor(X, "X", flat.bias)
@@ -101,17 +115,26 @@ class Regressor(FittedModule):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         if self.fitted:
-            require_precision(self.flat(), fn)
+            require_precision(self.form, self.bias, fn)
         return super()._apply(fn, recurse)
 
 
-def require_precision(flat: Flat, convert: Callable[[Tensor], Tensor]) -> None:
-    """Refuse a conversion to a floating-point type in which `flat` would be inaccurate."""
-    before, after = torch.finfo(flat.bias.dtype), convert(flat.bias.detach().clone()).dtype
-    if (
-        torch.finfo(after).eps > before.eps
-        and (error := flat.rounding_error(after)) > ROUNDING_LIMIT
-    ):
+def require_precision(
+    form: Callable[[], Flat], held: Tensor, convert: Callable[[Tensor], Tensor]
+) -> None:
+    """Refuse a conversion to a floating-point type in which a model would be inaccurate.
+
+    Args:
+        form: Builds the model's formula. It is only called if the type gets coarser, because
+            during a move between devices a model's parts may lie on both.
+        held: One of the model's tensors.
+        convert: What is about to be applied to each of them.
+    """
+    after = convert(held.new_zeros(1)).dtype
+    if held.is_meta or torch.finfo(after).eps <= torch.finfo(held.dtype).eps:
+        return
+    error = form().rounding_error(after)
+    if error > ROUNDING_LIMIT:
         raise PrecisionError(
             f"In {after} this model's rounding error would be about {error:.0e} of the output's "
             "scale, because large numbers cancel in it. Keep it in float64, or fit a more "

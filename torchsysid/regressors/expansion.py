@@ -11,14 +11,14 @@ from torch.nn.functional import pad
 from torchsysid.data.rows import Rows
 from torchsysid.data.scaling import Scaling
 from torchsysid.errors import SettingError
-from torchsysid.kernels import Gaussian, Kernel, Linear, Polynomial, Sum
+from torchsysid.kernels import Gaussian, Kernel, Linear, Polynomial, Sum, Term
 from torchsysid.regressors.base import Regressor
-from torchsysid.regressors.flat import Flat, Group
+from torchsysid.regressors.flat import Flat, Group, TermForm
 from torchsysid.solvers.basis import TermBasis, choose_bases, features
 from torchsysid.solvers.solution import Solution
 from torchsysid.support.codec import decode, encode
 
-_KERNELS = (Sum, Linear, Polynomial, Gaussian)
+_TERMS = (Linear, Polynomial, Gaussian)  # the classes that can be rebuilt from their settings
 
 
 class Expansion(Regressor):
@@ -36,13 +36,44 @@ class Expansion(Regressor):
     @property
     def fitted_kernel(self) -> Sum:
         """The kernel as it was used: with its widths chosen and its columns by position."""
-        self.flat()
-        return decode(self.facts["kernel"], _KERNELS)
+        super().form()  # refuses an unfitted regressor
+        return self._kernel_of(self.facts)
+
+    def _kernel_of(self, facts: dict[str, Any]) -> Sum:
+        """A fit's kernel. Facts hold no code, so the user's own terms come from `self.kernel`."""
+        if "own_terms" not in facts:
+            return decode(facts["kernel"], (Sum, *_TERMS))
+        given = self.kernel.expand(*facts["own_terms"]) if self.kernel else ()
+        return Sum(tuple(map(_as_fitted, given, facts["kernel"]["terms"])))
+
+    @property
+    def built_in(self) -> bool:
+        return super().built_in and not self._own_formulas()
+
+    def _own_formulas(self) -> list[Term]:
+        terms = self.fitted_kernel.terms if "own_terms" in self.facts else ()
+        return [term for term in terms if not term.built_in]
+
+    def flat(self) -> Flat:
+        if own := self._own_formulas():
+            raise SettingError(
+                f"This needs Linear, Polynomial or Gaussian terms, but {type(own[0]).__name__} "
+                "has a formula of its own. Such a model can be simulated, stepped, validated, and "
+                "trained on free runs by tsi.FreeRun."
+            )
+        return super().form()
+
+    def form(self) -> Flat:
+        flat = super().form()
+        if "own_terms" not in self.facts:
+            return flat
+        curved = [term for term in self.fitted_kernel.terms if not term.is_linear]
+        return TermForm(**vars(flat), terms=dict(zip(flat.groups, curved, strict=True)))
 
     @property
     def intercept(self) -> Tensor:
         """The constant that the terms leave over, per output."""
-        return self.flat().outputs.undo(self.bias + self.term_means.sum(0))
+        return self.form().outputs.undo(self.bias + self.term_means.sum(0))
 
     def term(self, index: int) -> Callable[[Any], Tensor]:
         """One additive term as a function of full regressor rows."""
@@ -52,33 +83,34 @@ class Expansion(Regressor):
     def coefficients(self, index: int = 0) -> Tensor:
         """The slopes of a linear term, `(its columns, outputs)`."""
         flat, term = self._alone(index), self.fitted_kernel.terms[index]
-        if not isinstance(term, Linear):
+        if not term.is_linear:
             raise SettingError(f"Term {index} is {term}; only a Linear term has coefficients.")
         return (flat.linear / self.x_scale[:, None] * self.y_scale)[
             list(term.columns or ())
         ].detach()
 
     def _alone(self, index: int) -> Flat:
-        flat, terms = self.flat(), self.fitted_kernel.terms
+        flat, terms = self.form(), self.fitted_kernel.terms
         if not -len(terms) <= index < len(terms):
             raise SettingError(f"There is no term {index}: the kernel has {len(terms)}.")
         # Linear terms are stored as their sum; where they overlap, each owns its weight's share.
         claims = self._linear_weights()
         share = claims[index] / claims.sum(0).clamp_min(1e-30)
-        group = sum(not isinstance(term, Linear) for term in terms[:index])
+        group = sum(not term.is_linear for term in terms[:index])
         return replace(
             flat,
             outputs=Scaling(torch.zeros_like(self.y_shift), self.y_scale),
             bias=-self.term_means[index],
             linear=share[:, None] * flat.linear,
-            groups=() if isinstance(terms[index], Linear) else (flat.groups[group],),
+            groups=() if terms[index].is_linear else (flat.groups[group],),
         )
 
     def _linear_weights(self) -> Tensor:
         terms = self.fitted_kernel.terms
         claims = self.linear.new_zeros(len(terms), len(self.linear))
         for row, term in zip(claims, terms, strict=True):
-            row[list(term.columns)] = term.weight * isinstance(term, Linear)
+            if term.is_linear:
+                row[list(term.columns)] = term.weight
         return claims
 
     def _prepare(self, rows: Rows, default: Kernel) -> tuple[Sum, Rows, Scaling]:
@@ -105,6 +137,8 @@ class Expansion(Regressor):
             kernel=encode(kernel),
             info=solution.info,
         )
+        if any(type(term) not in _TERMS for term in kernel.terms):
+            self.facts["own_terms"] = [X.shape[1], rows.feedback]  # the arguments of `expand`
         self.put("term_means", X.new_zeros(len(kernel.terms), len(scale)))
         self.center_terms(inputs.undo(X))
         return self
@@ -139,8 +173,9 @@ class Expansion(Regressor):
         centers = tuple(basis.centers for basis in bases)
         solution = Solution(centers, weights, rho[-1] * self.y_scale, {})
         lowered = _lower(kernel, solution, flat.inputs, flat.outputs)
-        self.adopt(lowered, self.free(), kernel=encode(kernel), info=self.info)
-        return self._directions([b for b in bases if not isinstance(b.term, Linear)])
+        facts = {name: value for name, value in self.facts.items() if name != "groups"}
+        self.adopt(lowered, self.free(), **facts)
+        return self._directions([b for b in bases if not b.term.is_linear])
 
     def _directions(self, bases: list[TermBasis]) -> tuple[Tensor, Tensor]:
         claimed, outputs = self._linear_weights().sum(0), len(self.bias)
@@ -152,25 +187,34 @@ class Expansion(Regressor):
         return torch.kron(single.contiguous(), torch.eye(outputs).to(single)), labels
 
 
+def _as_fitted(term: Term, fitted: dict[str, Any]) -> Term:
+    """`term` with what a fit filled in: its columns by position, and a Gaussian's width."""
+    if isinstance(term, Gaussian) and term.width is None:
+        term = term.changed(width=fitted.get("width"))
+    return term.changed(columns=tuple(fitted["columns"]))
+
+
 def _lower(kernel: Sum, solution: Solution, inputs: Scaling, outputs: Scaling) -> Flat:
     bias = solution.bias / outputs.scale
     identity = torch.eye(len(inputs.shift), dtype=bias.dtype, device=bias.device)
     linear = bias.new_zeros(len(identity), len(bias))
-    widest = max((len(t.columns) for t in kernel.terms if not isinstance(t, Linear)), default=0)
+    pairs = zip(kernel.terms, solution.centers, strict=True)
+    widest = max((points.shape[1] for term, points in pairs if not term.is_linear), default=0)
     weights, centers, widths = [linear[:0]], [bias.new_zeros(0, widest)], [bias[:0]]
     columns: list[int] = []
     groups = []
     for term, points, values in zip(kernel.terms, solution.centers, solution.weights, strict=True):
-        if isinstance(term, Linear):
+        if term.is_linear:
             linear += term.select(identity) @ (points.T @ values)
             continue
         shape = (int(term.degree), float(term.offset)) if isinstance(term, Polynomial) else ()
         first = sum(map(len, weights))
-        groups.append(Group(first, len(points), len(columns), len(term.columns), *shape))
+        groups.append(Group(first, len(points), len(columns), points.shape[1], *shape))
         columns += term.columns
         weights.append(values)
         centers.append(pad(points, (0, widest - points.shape[1])))
-        widths.append(bias.new_full((len(points),), getattr(term, "width", 1.0)))
+        width = term.width if isinstance(term, Gaussian) and term.width else 1.0
+        widths.append(bias.new_full((len(points),), width))
     return Flat(
         inputs,
         outputs,

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from torchsysid.data.scaling import Scaling
-from torchsysid.kernels import gaussian_atoms, polynomial_atoms
+from torchsysid.kernels import Term, gaussian_atoms, polynomial_atoms
+from torchsysid.support.devices import without_autocast
 
 # The trainable tensors, in the order in which a Jacobian lists their entries.
 PARAMETERS = ("bias", "linear", "weights", "centers", "widths", "projection")
@@ -68,9 +69,10 @@ class Flat:
     def __call__(self, x: Tensor) -> Tensor:
         """Evaluate at `(..., d)` points."""
         v = self.inputs.apply(x)
-        total = self.bias + v @ self.linear
-        for group in self.groups:
-            total = total + self.atoms(group, v) @ self.weights[group.atoms]
+        with without_autocast(v):  # large weights cancel each other, which 16 bits cannot follow
+            total = self.bias + v @ self.linear
+            for group in self.groups:
+                total = total + self.atoms(group, v) @ self.weights[group.atoms]
         return self.outputs.undo(total)
 
     def atoms(self, group: Group, v: Tensor) -> Tensor:
@@ -81,6 +83,11 @@ class Flat:
             return polynomial_atoms(z, centers, group.degree, group.offset)
         return gaussian_atoms(z, centers, self.widths[group.atoms])
 
+    def peaks(self, group: Group) -> Tensor:
+        """The value of each of a group's atoms at its own centre."""
+        centers = self.centers[group.atoms, : group.size]
+        return (centers.square().sum(1) + group.offset) ** group.degree
+
     def within(self, inputs: Scaling, outputs: Scaling) -> "Flat":
         """The same map behind a further pair of scalings."""
         return replace(self, inputs=self.inputs.after(inputs), outputs=self.outputs.after(outputs))
@@ -90,13 +97,29 @@ class Flat:
 
         It is large when big weights cancel each other, or when a signal rests far from zero.
         """
-        with torch.no_grad():
+        with torch.no_grad(), without_autocast(self.bias):
             offset = (self.inputs.shift / self.inputs.scale).abs()
             size = (1 + offset) @ self.linear.abs() + (
                 self.outputs.shift / self.outputs.scale
             ).abs()
             for group in self.groups:
-                centers = self.centers[group.atoms, : group.size]
-                peak = (centers.square().sum(1, keepdim=True) + group.offset) ** group.degree
-                size = size + (peak * self.weights[group.atoms]).norm(dim=0)
+                size = size + (self.peaks(group)[:, None] * self.weights[group.atoms]).norm(dim=0)
             return float(size.max()) * torch.finfo(dtype).eps
+
+
+@dataclass(eq=False)
+class TermForm(Flat):
+    """The same tensors, with each group's atoms computed by the kernel term in `terms`.
+
+    It serves kernels with a formula of the user's own, which only torch can evaluate.
+    """
+
+    terms: dict[Group, Term]
+
+    def atoms(self, group: Group, v: Tensor) -> Tensor:
+        term, centers = self.terms[group], self.centers[group.atoms, : group.size]
+        rows = v.reshape(-1, v.shape[-1])
+        return term.atoms(term.select(rows), centers).reshape(*v.shape[:-1], group.count)
+
+    def peaks(self, group: Group) -> Tensor:
+        return self.terms[group].diagonal(self.centers[group.atoms, : group.size])

@@ -253,7 +253,7 @@ class RBFN(Regressor):
     def objective(self, X: Any, Y: Any) -> Objective:
         """The standardised error on rows, for second-order training."""
         X, Y = as_tensor(X, "X", self.bias), as_tensor(Y, "Y", self.bias)
-        if X.device.type != "cpu":
+        if X.device.type != "cpu" or not self.compilable:
             return ModuleObjective(self, X, Y, self.y_scale)
         from torchsysid.regressors.onestep import OneStep
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsysid.kernels import Linear, Sum, Term
+from torchsysid.kernels import Sum, Term
 from torchsysid.support.checks import as_array
 from torchsysid.support.linalg import lower_product
 from torchsysid.support.threads import one_blas_thread
@@ -40,7 +40,7 @@ class TermBasis:
         from scipy.linalg.lapack import dpstrf
 
         identity = torch.eye(points.shape[1], dtype=points.dtype, device=points.device)
-        if isinstance(term, Linear):
+        if term.is_linear:
             pivots = np.full(len(identity), np.inf)
             return cls(term, identity, identity * term.weight**0.5, pivots, 0, True)
         matrix = as_array(term.atoms(points, points))
@@ -66,6 +66,8 @@ class TermBasis:
         rank = len(self.pivots)
         if self.complete or points.shape[1] > 1 or rank > 100:
             return self
+        if not self.term.built_in:  # only a smooth formula is covered between the grid's points
+            return self
         low, high = points.aminmax()
         angles = torch.linspace(0, np.pi / 2, 5 * rank + 8, dtype=points.dtype).to(points.device)
         grid = low + (high - low) * angles[:, None].sin() ** 2  # Chebyshev points
@@ -87,7 +89,7 @@ class TermBasis:
 
     def features(self, x: Tensor) -> Tensor:
         """The whitened features, `(centres, rows)`."""
-        if isinstance(self.term, Linear):
+        if self.term.is_linear:
             return x.T * self.term.weight**0.5
         return lower_product(self.whitening.T, self.atoms(x))
 

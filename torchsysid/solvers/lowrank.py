@@ -10,7 +10,7 @@ from torch import Tensor
 from torchsysid.data.record import BLOCK, spans
 from torchsysid.data.rows import PREVIEW, Block, Rows
 from torchsysid.errors import SolverError
-from torchsysid.kernels import Linear, Sum
+from torchsysid.kernels import Sum
 from torchsysid.solvers.basis import TermBasis, choose_bases, cut
 from torchsysid.solvers.solution import Solution
 from torchsysid.support import ranks
@@ -134,7 +134,7 @@ def _sum_block(
     def expand(index: int, x: Tensor) -> Tensor:
         basis = bases[index]
         if raw:
-            return x.T if isinstance(basis.term, Linear) else basis.atoms(x)
+            return x.T if basis.term.is_linear else basis.atoms(x)
         result = basis.features(x)
         if check and not basis.complete:
             gap = basis.unexplained(x, result)

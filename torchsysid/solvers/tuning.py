@@ -1,6 +1,5 @@
 """Widths and gamma of an LS-SVM, by closed-form leave-one-out error."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -26,7 +25,7 @@ def with_widths(kernel: Sum, X: Tensor, factors: dict[int, float]) -> Sum:
     terms = list(kernel.terms)
     for i, factor in factors.items():
         spread = float(terms[i].select(X).var(0, correction=0).sum().sqrt())
-        terms[i] = replace(terms[i], width=factor * (spread if spread > 1e-100 else 1.0))
+        terms[i] = terms[i].changed(width=factor * (spread if spread > 1e-100 else 1.0))
     return Sum(tuple(terms))
 
 

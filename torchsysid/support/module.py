@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules import module as torch_module
 
 
 class FittedModule(nn.Module):
@@ -58,6 +59,20 @@ class FittedModule(nn.Module):
                 ):
                     self.put(name, saved.to(held.device), name in trainable)
         super()._load_from_state_dict(state, prefix, *args)
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether calling `module` does more than its `forward`. This is `Module.__call__`'s test."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or torch_module._global_forward_hooks
+        or torch_module._global_forward_pre_hooks
+        or torch_module._global_backward_hooks
+        or torch_module._global_backward_pre_hooks
+    )
 
 
 def _decode(state: Tensor) -> dict[str, Any]:
