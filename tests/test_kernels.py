@@ -26,6 +26,9 @@ def gaussian(width, columns=(0, 1, 2)):
         (Gaussian(0.4, columns=-1), gaussian(0.4, [2])),
         (2 * (Linear() + Gaussian(1.0) * 3), 2 * X @ Z.T + 6 * gaussian(1.0)),
         (Additive(0.7), sum(gaussian(0.7, [i]) for i in range(3))),
+        (2 * Additive(0.7), sum(2 * gaussian(0.7, [i]) for i in range(3))),
+        (3 * (Hammerstein(0.7) * 2), sum(6 * gaussian(0.7, [i]) for i in range(3))),
+        (2 * (Additive(0.7) + Linear()), 2 * (Additive(0.7)(X, Z).numpy() + X @ Z.T)),
     ],
 )
 def test_gram_matrix_follows_the_formula(kernel, expected):
@@ -67,6 +70,7 @@ def test_gaussians_have_correct_derivatives(size):
         (lambda: Gaussian()(X), "no width"),
         (lambda: Polynomial(1.5), "degree"),
         (lambda: -1 * Linear(), "weight"),
+        (lambda: 0 * Additive(), "weight"),
         (lambda: Linear(columns=[3])(X), "0 to 2"),
         (lambda: Linear(columns=[])(X), "0 to 2"),
     ],

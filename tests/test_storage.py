@@ -76,6 +76,7 @@ def test_files_of_format_1_keep_their_meaning(name):
         tsi.RBFN(n_centers=np.int64(3), skip=np.True_, epochs=3),
         tsi.RBFN(n_centers=3, optimizer=torch.optim.Adam, epochs=3),
         tsi.LSSVM(Additive(1.0), 10, bias=False),
+        tsi.LSSVM(2 * Additive() + 0.5 * Hammerstein(1.0), 10),
         tsi.SVR(2 * Gaussian(1.0, columns=[1])),
     ],
 )

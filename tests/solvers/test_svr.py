@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn import svm
 
 import torchsysid as tsi
-from torchsysid.errors import SettingError, TooLargeError
+from torchsysid.errors import SettingError, SolverError, TooLargeError
 from torchsysid.kernels import Gaussian, Linear, Polynomial
 
 
@@ -52,6 +52,17 @@ def test_a_constant_output_is_fitted():
 def test_a_tube_wider_than_the_output_is_refused():
     with pytest.raises(SettingError, match="epsilon"):
         tsi.SVR(epsilon=100).fit(*problem(50))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "scale", "offset"),
+    [(Linear(), [1000, 1, 0.01], 0), (Linear() + Gaussian(1.0), 100, 300), (Polynomial(2), 1, 30)],
+)
+def test_unscaled_features_are_named_as_the_cause_of_a_stall(kernel, scale, offset):
+    X, y = problem(300)
+    with pytest.raises(SolverError, match=r"features as large as.*Scale each"):
+        tsi.SVR(kernel).fit(X * scale + offset, y)
+    assert tsi.SVR(kernel).fit(X, y)(X).isfinite().all()
 
 
 def test_too_many_rows_are_refused():

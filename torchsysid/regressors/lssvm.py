@@ -10,9 +10,9 @@ from torchsysid.data.rows import MatrixRows, Rows
 from torchsysid.errors import SolverError
 from torchsysid.kernels import Gaussian, Kernel, Linear, Sum
 from torchsysid.regressors.expansion import Expansion
-from torchsysid.solvers.cg import solve_cg
-from torchsysid.solvers.dense import solve_dense
-from torchsysid.solvers.lowrank import accumulate
+from torchsysid.solvers.cg import require_cg, solve_cg
+from torchsysid.solvers.dense import require_dense, solve_dense
+from torchsysid.solvers.lowrank import accumulate, require_rank
 from torchsysid.solvers.solution import Solution
 from torchsysid.solvers.tuning import TUNING_RANK, TUNING_ROWS, tune, tune_default, unset_widths
 from torchsysid.support.checks import require_choice, require_count, require_positive
@@ -63,9 +63,15 @@ class LSSVM(Expansion):
         """`fit` on rows. `search` chooses a kernel as the default does, but in the rows' units."""
         kernel, rows, inputs = self._prepare(rows, Linear() + Gaussian())
         gamma, max_rank = self.gamma, self.max_rank
+        # Sizes are refused before the tuning, which would take minutes to reach them.
+        if self.solver == "dense":
+            require_dense(rows)
+        if self.solver == "cg":
+            require_cg(rows)
         if gamma is None or unset_widths(kernel):
             # The choice is only valid at the rank at which it was made.
             max_rank = max_rank or TUNING_RANK
+            require_rank(kernel, rows.total, max_rank, rows.preview.X.device)
             X, Y, _ = rows.sample(max(TUNING_ROWS, 4 * max_rank))
             problem = X, Y, gamma, self.fit_bias, max_rank
             search = search or self.kernel is None

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from torchsysid.data.scaling import robust_std
-from torchsysid.errors import SettingError
+from torchsysid.errors import SettingError, TooLargeError
 from torchsysid.kernels import Gaussian, gaussian_atoms
 from torchsysid.solvers.lsr import greedy_columns, ridge
 from torchsysid.solvers.svr import Dual, solve_svr
 
-SVR_ROWS = 600
+SVR_ROWS = 600  # the most rows that the start's SVR sees, and so the most centres
 PENALTY = 1e-6  # plain least squares on overlapping Gaussians gives huge weights
 
 
@@ -47,6 +47,15 @@ def tame(errors: Tensor) -> Tensor:
     return torch.where(limit > 0, errors.clamp(-limit, limit), errors)
 
 
+def require_centers(count: int, rows: int) -> None:
+    """Refuse a number of centres that the data would allow, but that no start can supply."""
+    if min(count, rows) > SVR_ROWS:
+        raise TooLargeError(
+            f"A fit places at most {SVR_ROWS} centres, got n_centers={count:,}. Lower n_centers; "
+            "for more, use LSSVM with max_rank=."
+        )
+
+
 def choose_atoms(
     Z: Tensor,
     target: Tensor,
@@ -71,6 +80,7 @@ def choose_atoms(
         factors: The widths to try, as multiples of the points' spread.
         lead: What to fit the SVR to instead of that column.
     """
+    require_centers(count or 0, len(Z))
     stride = -(-len(Z) // SVR_ROWS)
     y = (target[:, target.var(0, correction=0).argmax()] if lead is None else lead)[::stride]
     spread = float(y.std(correction=0))

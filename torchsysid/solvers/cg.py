@@ -27,12 +27,7 @@ def solve_cg(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
     """Solve `(K + I / gamma) alpha + b = Y`, keeping one triangle of `K` in memory."""
     if rows.preview.Z is not None:
         raise SettingError('The IV system is not symmetric: use solver="lowrank" or "dense".')
-    require_memory(
-        0.6 * rows.total**2,
-        rows.preview.X.device,
-        f"Conjugate gradients on {rows.total:,} rows",
-        'Use solver="lowrank".',
-    )
+    require_cg(rows)
     X, Y, _ = rows.sample(rows.total)
     level = Y.mean(0) * bias
     with sharing(X, 10 * len(X) ** 2):
@@ -41,6 +36,16 @@ def solve_cg(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
         solved, info = _iterate(*operators, with_ones(Y - level, bias).T.contiguous())
     alpha, constant = split_bias(solved.T, bias)
     return Solution.from_dual(kernel, X, alpha, constant + level, solver="cg", exact=True, **info)
+
+
+def require_cg(rows: Rows) -> None:
+    """Refuse rows for which one triangle of the Gram matrix does not fit in memory."""
+    require_memory(
+        0.6 * rows.total**2,
+        rows.preview.X.device,
+        f"Conjugate gradients on {rows.total:,} rows",
+        'Use solver="lowrank".',
+    )
 
 
 def _preconditioner(kernel: Sum, X: Tensor, gamma: float) -> Operator:

@@ -13,12 +13,7 @@ from torchsysid.support.linalg import allocate, require_memory
 
 def solve_dense(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
     """Solve `(K(X, Z) + I / gamma) alpha + b = Y`, with `Σ alpha = 0` if there is a bias."""
-    require_memory(
-        2 * rows.total**2,
-        rows.preview.X.device,
-        f"A dense solve on {rows.total:,} rows",
-        'Use solver="lowrank", or leave the choice to solver="auto".',
-    )
+    require_dense(rows)
     X, Y, Z = rows.sample(rows.total)
     centers = X if Z is None else Z
     system = allocate(X, len(X), len(X))
@@ -39,6 +34,16 @@ def solve_dense(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
         raise SolverError(f"The kernel system is singular at gamma={gamma:g}. Lower gamma.")
     alpha, constant = split_bias(solved, bias)
     return Solution.from_dual(kernel, centers, alpha, constant, solver="dense", exact=True)
+
+
+def require_dense(rows: Rows) -> None:
+    """Refuse rows whose Gram matrix and its factor do not fit in memory."""
+    require_memory(
+        2 * rows.total**2,
+        rows.preview.X.device,
+        f"A dense solve on {rows.total:,} rows",
+        'Use solver="lowrank", or leave the choice to solver="auto".',
+    )
 
 
 def with_ones(Y: Tensor, bias: bool) -> Tensor:

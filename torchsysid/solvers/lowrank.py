@@ -1,5 +1,6 @@
 """LS-SVM and IV in primal form (IV paper, eq. 11 and 21), summed over blocks of rows."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -14,11 +15,12 @@ from torchsysid.kernels import Sum
 from torchsysid.solvers.basis import TermBasis, choose_bases, cut
 from torchsysid.solvers.solution import Solution
 from torchsysid.support import ranks
-from torchsysid.support.linalg import allocate, gram, product, require_memory, sharing
+from torchsysid.support.linalg import allocate, gram, memory, product, require_memory, sharing
 from torchsysid.support.threads import spread
 
 ACCURACY = 1e-9  # aimed-at distance from the dense solution, relative to the output
 SLACK = 100  # how far above the tolerance a row may be left unexplained
+MATRICES = 12  # of rank × rank numbers, which a fit holds at its peak
 WELL_CONDITIONED = 1e-6  # above this pivot, whitening the sums is as good as whitening the rows
 
 
@@ -63,8 +65,7 @@ def accumulate(
         exact_only: Return `None` instead of a basis cut to `max_rank`.
     """
     points = _points(rows.preview if 2 * max_rank <= PREVIEW else rows.sample(2 * max_rank))
-    largest = min(max_rank, len(points) * len(kernel.terms))
-    require_memory(12 * largest**2, points.device, f"A rank of {largest:,}", "Lower max_rank.")
+    require_rank(kernel, len(points), max_rank, points.device)
     if rows.total > PREVIEW and any(len(term.columns) == 1 for term in kernel.terms):
         points = torch.cat([points, _extremes(rows)])
     tolerance = ACCURACY / (gamma * rows.total**0.5)
@@ -87,6 +88,14 @@ def accumulate(
     if exact_only and not covered:
         return None
     return Primal(bases, moments, targets, covered and not capped)
+
+
+def require_rank(kernel: Sum, points: int, max_rank: int, device: torch.device) -> None:
+    """Refuse a `max_rank` whose basis might not fit in memory, given the number of points."""
+    rank = min(max_rank, points * len(kernel.terms))
+    most = math.isqrt(memory(device) // (8 * MATRICES))
+    remedy = f"Lower max_rank to {most:,} or less."
+    require_memory(MATRICES * rank**2, device, f"A rank of {rank:,}", remedy)
 
 
 def _points(block: Block) -> Tensor:

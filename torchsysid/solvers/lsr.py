@@ -15,7 +15,8 @@ def ridge(A: Tensor, Y: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
 
 def robust_ridge(A: Tensor, Y: Tensor, penalty: float, rounds: int = 6) -> tuple[Tensor, Tensor]:
     """`ridge`, with rows reweighted by the logistic loss so that outliers lose their pull."""
-    error = Y - Y.median(0).values
+    # `median` also finds indices, which torch refuses on CUDA in its deterministic mode.
+    error = Y - Y.quantile(0.5, dim=0, interpolation="lower")
     for _ in range(rounds):
         excess = (error / (3 * robust_std(error, 0.8)).clamp_min(1e-9)).square()
         W, b = _weighted(A, Y, 1 / (1 + excess.amax(1, keepdim=True)), penalty)

@@ -10,6 +10,7 @@ import numpy as np
 from torchsysid.support.jit import inline, jit
 
 BLOCKED = 1e150
+STEP_WORK, ROUND_WORK = 50, 100_000  # the fixed cost of a step and of a round, in entries of K
 _INDEX = (1 << 16) - 1
 
 
@@ -24,13 +25,16 @@ def rates(
 
 def descend(
     K: np.ndarray, beta: np.ndarray, residual: np.ndarray, C: float, epsilon: float, tol: float
-) -> int:
-    """Improve `beta` in place until the gap is below `tol`; return the number of steps.
+) -> tuple[int, int]:
+    """Improve `beta` in place until the gap is below `tol`.
 
     Most variables soon settle at zero or at a bound, so each round works on a compact copy of
     the part of `K` that belongs to the others.
+
+    Returns:
+        The number of steps, and their work: the entries of `K` that they read.
     """
-    steps = 0
+    steps = work = 0
     for _ in range(50):
         up, down = rates(beta, residual, C, epsilon)
         top, bottom = up.max(), down.min()
@@ -40,8 +44,10 @@ def descend(
         if 2 * len(active) > len(beta):
             active = np.arange(len(beta))
         budget = 4 * len(active) if len(active) == len(beta) > 64 else 100 * len(active)
-        steps += _round(K, beta, residual, up, down, active, C, epsilon, tol, budget)
-    return steps
+        taken = _round(K, beta, residual, up, down, active, C, epsilon, tol, budget)
+        steps += taken
+        work += taken * (len(active) + STEP_WORK) + ROUND_WORK
+    return steps, work
 
 
 @inline

@@ -1,6 +1,5 @@
 """Fast dense products, and the cores and memory that they may use."""
 
-import os
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchsysid.errors import TooLargeError
+from torchsysid.support.memory import usable_memory
 from torchsysid.support.threads import on_loan, workers
 
 
@@ -54,12 +54,10 @@ def lower_product(L: Tensor, B: Tensor) -> Tensor:
 
 
 def memory(device: torch.device) -> int:
-    """The bytes that one solve may use: half of the device's memory."""
+    """The bytes that one solve may use: half of the GPU's memory, or of the process's."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory // 2
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
-    return 4 << 30
+    return usable_memory() // 2
 
 
 def sharing(like: Tensor, work: float, numbers: float = 0) -> AbstractContextManager[Any]:

@@ -53,8 +53,10 @@ def total(values: Tensor) -> Tensor:
     """The sum of `values` over ranks."""
     if not shared():
         return values
-    summed = values.to("cuda" if dist.get_backend() == "nccl" else values.device, copy=True)
-    summed = summed.contiguous()
+    # The configuration reads "cpu:gloo,cuda:gloo", or "cuda:nccl" by default on a GPU machine.
+    served = [pair.split(":")[0] for pair in dist.get_backend_config().split(",")]
+    device = values.device if values.device.type in served else served[0]
+    summed = values.to(device, copy=True).contiguous()
     dist.all_reduce(summed)
     return summed.to(values.device)
 

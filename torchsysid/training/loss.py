@@ -25,8 +25,12 @@ def beta_floor(errors: Tensor) -> Tensor:
 
 def lasting_floor(errors: Tensor) -> Tensor:
     """The least β that keeps errors which persist: they are the model's fault, not a sensor's."""
+    if len(errors) < RUN:
+        return errors.new_zeros(errors.shape[1])
     runs = errors[: len(errors) // RUN * RUN].unflatten(0, (-1, RUN))
-    return 20 * runs.square().nanmedian(1).values.clamp(max=1).nanmean(0).nan_to_num(0.0)
+    # `nanmedian` also finds indices, which torch refuses on CUDA in its deterministic mode.
+    medians = runs.square().nanquantile(0.5, dim=1, interpolation="lower")
+    return 20 * medians.clamp(max=1).nanmean(0).nan_to_num(0.0)
 
 
 class Annealing(FittedModule):
