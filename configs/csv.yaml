@@ -14,7 +14,6 @@ data:
 # Stop when the validation loss no longer falls, and keep the best epoch.
 checkpoint:
   monitor: val_loss
-  filename: best
 trainer:
   callbacks:
     - class_path: lightning.pytorch.callbacks.EarlyStopping

@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
 
 import torchsysid as tsi
 from torchsysid import RBFN, Lags
 from torchsysid.data import plants
-from torchsysid.dynamics.regression import Recordings, Regression
 from torchsysid.errors import DataError, DivergenceError, SettingError
+from torchsysid.lightning_modules.regression import Recordings, Regression
 from torchsysid.support.threads import workers
+from torchsysid.training.logger import OptionalLogger
 
 Rows = tuple[int, int | None]
 
@@ -104,9 +106,18 @@ class Command(LightningCLI):
             "--refine", type=bool, default=False, help="Train on the free-run error afterwards."
         )
         parser.add_lightning_class_args(Checkpoint, "checkpoint")
-        parser.set_defaults(
-            {"checkpoint.filename": "latest", "checkpoint.save_on_train_epoch_end": True}
-        )
+        parser.set_defaults({"checkpoint.save_on_train_epoch_end": True})
+
+    def instantiate_trainer(self, **flags: Any) -> Trainer:
+        trainer = super().instantiate_trainer(**flags)
+        saver = next(c for c in trainer.checkpoint_callbacks if isinstance(c, Checkpoint))
+        saver.filename = saver.filename or ("best" if saver.monitor else "latest")
+        if saver.monitor:  # then it skips the epochs that are no better, which resuming needs
+            latest = Checkpoint(saver.dirpath, "latest", save_on_train_epoch_end=True)
+            trainer.callbacks.append(latest)
+        if trainer.loggers and self.config.trainer.logger in (None, True):
+            trainer.logger = OptionalLogger(trainer.default_root_dir)
+        return trainer
 
 
 @torch.no_grad()

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from torchsysid.dynamics.iv4 import IV4LSSVM as IV4LSSVM
     from torchsysid.dynamics.narx import NARX as NARX
     from torchsysid.dynamics.refine import refine as refine
-    from torchsysid.dynamics.regression import Recordings as Recordings
-    from torchsysid.dynamics.regression import Regression as Regression
     from torchsysid.dynamics.statespace import StateSpace as StateSpace
-    from torchsysid.dynamics.windows import FreeRun as FreeRun
-    from torchsysid.dynamics.windows import Windows as Windows
+    from torchsysid.lightning_modules.regression import Recordings as Recordings
+    from torchsysid.lightning_modules.regression import Regression as Regression
+    from torchsysid.lightning_modules.windows import FreeRun as FreeRun
+    from torchsysid.lightning_modules.windows import Windows as Windows
     from torchsysid.metrics import bfr as bfr
     from torchsysid.metrics import nrmse as nrmse
     from torchsysid.metrics import rmse as rmse
@@ -57,10 +57,10 @@ _HOMES = {
     "IV4LSSVM": "dynamics.iv4",
     "StateSpace": "dynamics.statespace",
     "refine": "dynamics.refine",
-    "FreeRun": "dynamics.windows",
-    "Windows": "dynamics.windows",
-    "Regression": "dynamics.regression",
-    "Recordings": "dynamics.regression",
+    "FreeRun": "lightning_modules.windows",
+    "Windows": "lightning_modules.windows",
+    "Regression": "lightning_modules.regression",
+    "Recordings": "lightning_modules.regression",
     "identify": "selection.identify",
     "validate": "validation.report",
     "save": "storage",

@@ -1,15 +1,19 @@
 """Models behave as any `nn.Module` does: hooks, autocast, devices and `load_state_dict`."""
 
 import copy
+import io
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.modules.module import register_module_forward_hook
 from torch.testing import assert_close
 
 import torchsysid as tsi
-from torchsysid.errors import SettingError
+from torchsysid.errors import PrecisionError, SettingError, SolverError
 from torchsysid.export.formula import Formula
+from torchsysid.kernels import Gaussian
+from torchsysid.validation import bands
 
 
 @pytest.fixture
@@ -91,3 +95,85 @@ def test_autocast_does_not_change_a_float32_regressor(fitted_kind, data):
 def test_moves_to_another_device(wrap, each_model):
     module = wrap(copy.deepcopy(each_model)).to("meta").float()
     assert all(tensor.is_meta for tensor in (*module.parameters(), *module.buffers()))
+
+
+def test_a_regression_module_moves_and_keeps_the_models_precision_guard(fitted_kind, data):
+    module = tsi.Regression(copy.deepcopy(fitted_kind("rbfn"))).to("meta")
+    assert all(tensor.is_meta for tensor in (*module.parameters(), *module.buffers()))
+    model = arx().fit(tsi.IOData(u=data.u, y=data.y + 1e6))
+    with pytest.raises(PrecisionError):
+        tsi.Regression(model).float()
+    assert model.regressor.bias.dtype == torch.float64
+
+
+def arx(lags=None, **settings):
+    return tsi.NARX(tsi.RBFN(n_centers=0, epochs=0), lags or tsi.Lags(2, 2), **settings)
+
+
+def linear(order=2, **settings):
+    return tsi.StateSpace(order, 0, epochs=1, **settings)
+
+
+def own(*layers):
+    return tsi.NARX(torch.nn.Sequential(*layers).requires_grad_(False), tsi.Lags(2, 2))
+
+
+@pytest.mark.parametrize("summarized", [False, True])
+@pytest.mark.parametrize("build", [arx, linear])
+def test_the_loaded_models_summary_replaces_the_old_one(build, summarized, tanh_plant, data):
+    target, source = build().fit(tanh_plant(100)), build().fit(tanh_plant(100, 2, noise=0.5))
+    if summarized:
+        bands(target, data), bands(source, data)
+    target.load_state_dict(copy.deepcopy(source.state_dict()))
+    assert_close(bands(target, data), bands(source, data))
+
+
+def test_a_state_dict_in_a_file_holds_no_recordings(tanh_plant, data):
+    target, file = arx().fit(tanh_plant(100)), io.BytesIO()
+    torch.save(arx().fit(tanh_plant(5000)).state_dict(), file)
+    assert file.tell() < 5000 * 8
+    target.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    with pytest.raises(SolverError, match="no summary"):
+        bands(target, data)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "cause"),
+    [
+        (arx(), arx(tsi.Lags(3, 2)), "lags"),
+        (arx(), arx(tsi.Lags(2, [0, 2])), "lags"),
+        (arx(), arx(scale=False), "scale"),
+        (arx(), linear(), "class"),
+        (arx(), tsi.NARX(tsi.LSSVM(Gaussian(1.0), 1), tsi.Lags(2, 2)), "regressor"),
+        (arx(), own(torch.nn.Linear(4, 1)), "regressor"),
+        (linear(), arx(), "class"),
+        (linear(), linear(3), "order"),
+        (linear(), linear(delay=1), "delays"),
+        (own(torch.nn.Linear(4, 1)), own(torch.nn.Linear(4, 2), torch.nn.Linear(2, 1)), "size"),
+    ],
+)
+def test_a_mismatch_is_refused_and_changes_nothing(source, target, cause, tanh_plant):
+    source.fit(tanh_plant(100, 2)), target.fit(tanh_plant(100))
+    before, recordings = copy.deepcopy(target.state_dict()), target.recordings
+    with pytest.raises((SettingError, RuntimeError), match=cause):
+        target.load_state_dict(source.state_dict())
+    assert_close(target.state_dict(), before, rtol=0, atol=0)
+    assert target.recordings is recordings
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        (arx(), arx(tsi.Lags({"level": [1, 2]}, 2))),
+        (linear(np.int64(2), delay=np.int64(1)), linear(delay=[1])),
+    ],
+)
+def test_equivalent_settings_load(source, target, tanh_plant, data):
+    target.load_state_dict(source.fit(tanh_plant(100)).state_dict())
+    assert target.predict(data).equal(source.predict(data))
+
+
+def test_loading_other_sizes_keeps_parameters_frozen(fitted_kind):
+    net = tsi.RBFN(4, 1, 9).requires_grad_(False)
+    net.load_state_dict(fitted_kind("rbfn").regressor.state_dict())
+    assert not net.weights.requires_grad

@@ -140,6 +140,12 @@ def test_what_works_and_what_needs_the_flat_form(build, tanh_plant, free_run_nrm
         tsi.save(model, tmp_path / "model.pt")
 
 
+@pytest.mark.parametrize("other", [None, Gaussian(1.0), Cauchy([1.0]), Cauchy() + Linear()])
+def test_a_state_dict_needs_the_same_formula(other):
+    with pytest.raises(SettingError, match=r"kernel.*Cauchy"):
+        tsi.LSSVM(other).load_state_dict(tsi.LSSVM(Cauchy(), 10).fit(X, Y).state_dict())
+
+
 def test_a_report_is_whole(tanh_plant):
     model = MODELS["lssvm"](Cauchy(columns="valve[k-1]")).fit(tanh_plant(120))
     report = tsi.validate(model, tanh_plant(100, seed=1))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from torch.testing import assert_close
 
 import torchsysid as tsi
@@ -72,6 +73,13 @@ def test_validation_and_refinement(train, data, free_run_nrmse):
     assert "validation   free-run" in printed and list(Path("runs").rglob("best.ckpt"))
 
 
+@pytest.mark.parametrize("line", ["csv --data.path plant.csv --data.train [0,60]", "rbfn_paper"])
+def test_the_latest_checkpoint_is_of_the_last_epoch(train, line):
+    train(line + " --model.rbfn.prior 0 --trainer.max_epochs 60")
+    path = "runs/lightning_logs/version_0/checkpoints/latest.ckpt"
+    assert torch.load(path, weights_only=True)["epoch"] == saved().info["epochs"] - 1
+
+
 def test_a_resumed_run_remembers_its_best_epoch(train, data):
     line = "csv --data.path plant.csv --data.train [0,60] --model.rbfn.prior 0"
     train(line)
@@ -104,13 +112,23 @@ class Killer(lightning.Callback):
 """
 
 
+def with_this_folder():
+    folders = [os.getcwd(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+
+
 def test_a_killed_run_resumes_to_the_same_model(train, data, expected):
     Path("killer.py").write_text(KILLER)
     command = [sys.executable, SCRIPT, *arguments(SHORT), "--trainer.callbacks+=killer.Killer"]
-    environment = os.environ | {"PYTHONPATH": os.getcwd()}
-    assert subprocess.run(command, env=environment, timeout=600).returncode == 9
+    assert subprocess.run(command, env=with_this_folder(), timeout=600).returncode == 9
     train(SHORT + " --ckpt_path runs/lightning_logs/version_0/checkpoints/latest.ckpt")
     assert_close(saved(1).predict(data), expected.predict(data), rtol=0, atol=1e-9)
+
+
+def test_sigterm_gives_status_143(data):
+    Path("killer.py").write_text(KILLER.replace("os._exit(9)", "os.kill(os.getpid(), 15)"))
+    command = [sys.executable, SCRIPT, *arguments(SHORT), "--trainer.callbacks+=killer.Killer"]
+    assert subprocess.run(command, env=with_this_folder(), timeout=600).returncode == 143
 
 
 def test_two_ddp_processes_give_the_same_model(data, expected, run_python, loopback):

@@ -1,7 +1,8 @@
 """What every dynamic model can do: simulate, predict and step."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from torchsysid.data.record import IOData, Records, as_records, by_name, labels,
 from torchsysid.data.scaling import Scaling
 from torchsysid.dynamics.operating import Linearization, OperatingPoint, linearize, steady_state
 from torchsysid.dynamics.rollout import Loop, free_run
+from torchsysid.dynamics.structure import structure_of
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import DataError, DivergenceError, NotFittedError, SettingError
 from torchsysid.regressors.base import Regressor, require_precision
@@ -44,6 +46,7 @@ class DynamicModel(FittedModule):
         self.recordings: list[IOData] = []
         for name in ("mean", "std", "features", "shifts"):
             self.put(name, torch.zeros(0, dtype=torch.float64))
+        self.register_state_dict_post_hook(_attach_recordings)
 
     @property
     def warmup(self) -> int:
@@ -84,6 +87,15 @@ class DynamicModel(FittedModule):
         self.summary, self.recordings = FittedModule(), list(records)
         self.facts["info"] = {**self.info, **info}
         return self
+
+    def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        return structure_of(self, facts)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        super()._load_from_state_dict(state, prefix, *args)
+        if prefix + "_extra_state" in state:
+            metadata = args[0]
+            self.recordings = list(metadata.get("recordings", ()))
 
     def _bind(self, records: Sequence[IOData], wiring: Wiring) -> None:
         """Take the channels and their statistics from the training data."""
@@ -233,10 +245,10 @@ class DynamicModel(FittedModule):
     ) -> tuple[Tensor, Tensor]:
         known = torch.cat([state, u], -1)
         X = units[0].apply(known.index_select(-1, self.features))
-        dtype = next(self.regressor.parameters(), X).dtype
-        X = X.to(dtype)
+        regressor = self.regressor
+        X = X.to(next(regressor.parameters(), X).dtype)
         with without_autocast(X):  # the feedback would accumulate 16-bit rounding errors
-            f = units[1].undo(self.regressor(X).to(known.dtype))
+            f = units[1].undo(regressor(X).to(known.dtype))
         return f[..., -self.n_y :], torch.cat([known, f], -1).index_select(-1, self.shifts)
 
     def simulate(
@@ -360,6 +372,22 @@ class DynamicModel(FittedModule):
         signal = as_tensor(values, side, self.mean)
         signal = signal.reshape(-1, 1) if signal.ndim < 2 else signal
         return by_name(signal, labels(values), names, side)
+
+
+class _UnsavedRecordings(list[IOData]):
+    """Recordings that go with a `state_dict` and its copies, but are empty once pickled."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return OrderedDict, ()  # which `torch.load` accepts with `weights_only=True`
+
+
+def _attach_recordings(model: DynamicModel, state: Any, prefix: str, metadata: Any) -> None:
+    """Let a model that loads `state` make the summary, if `model` has not needed it yet."""
+    if not model.summary.facts:
+        metadata["recordings"] = _UnsavedRecordings(model.recordings)
 
 
 def _batch_shape(a: Tensor, b: Tensor, axes: int) -> torch.Size:

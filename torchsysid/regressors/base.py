@@ -1,6 +1,6 @@
 """What RBFN, SVR and LSSVM share: they store a flat form and evaluate it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, Self
 
 import torch
@@ -11,7 +11,7 @@ from torchsysid.data.scaling import Scaling
 from torchsysid.errors import DataError, NotFittedError, PrecisionError
 from torchsysid.regressors.flat import PARAMETERS, Flat, Group
 from torchsysid.support.checks import as_tensor
-from torchsysid.support.module import FittedModule, has_hooks
+from torchsysid.support.module import FittedModule, has_hooks, package_class
 
 ROUNDING_LIMIT = 1e-4  # of the output's scale, in one evaluation
 _SCALINGS = ("x_shift", "x_scale", "y_shift", "y_scale")
@@ -40,6 +40,9 @@ class Regressor(FittedModule):
         super().__init__()
         for name in _SCALINGS + PARAMETERS:
             self.put(name, torch.zeros(0, dtype=torch.float64))
+
+    def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        return {"class": package_class(self)}
 
     def fit_rows(self, rows: Rows, **options: Any) -> Self:
         """`fit` on rows that are served a block at a time."""

@@ -1,6 +1,6 @@
 """Regressors that are a kernel expansion: a sum of terms that can be looked at alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -39,12 +39,18 @@ class Expansion(Regressor):
         super().form()  # refuses an unfitted regressor
         return self._kernel_of(self.facts)
 
-    def _kernel_of(self, facts: dict[str, Any]) -> Sum:
+    def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        # A fit brings built-in terms with it, but needs this instance's code for any others.
+        own = {"kernel": encode(self._kernel_of(facts))} if "own_terms" in facts else {}
+        return super().structure(facts) | own
+
+    def _kernel_of(self, facts: Mapping[str, Any]) -> Sum:
         """A fit's kernel. Facts hold no code, so the user's own terms come from `self.kernel`."""
         if "own_terms" not in facts:
             return decode(facts["kernel"], (Sum, *_TERMS))
         given = self.kernel.expand(*facts["own_terms"]) if self.kernel else ()
-        return Sum(tuple(map(_as_fitted, given, facts["kernel"]["terms"])))
+        fitted = facts["kernel"]["terms"]
+        return Sum((*map(_as_fitted, given, fitted), *given[len(fitted) :]))
 
     @property
     def built_in(self) -> bool:

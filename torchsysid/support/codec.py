@@ -30,6 +30,17 @@ def encode(value: Any) -> Any:
     return {"class": type(value).__name__} | {k: encode(v) for k, v in arguments.items()}
 
 
+def without_numpy(value: Any) -> Any:
+    """Nested dicts, lists and tuples with Python's numbers and strings in place of NumPy's."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if type(value) is dict:
+        return {key: without_numpy(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(without_numpy, value))
+    return value
+
+
 def decode(value: Any, classes: Iterable[type]) -> Any:
     """Undo `encode`. Only `classes` are ever constructed."""
     if isinstance(value, list):

@@ -2,15 +2,23 @@
 
 import inspect
 import json
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
+from torchsysid.errors import SettingError
+
+_REGISTERS = ("_parameters", "_buffers", "_modules")  # the dicts in which a module keeps its parts
+
 
 class FittedModule(nn.Module):
     """Loading adopts the saved shapes and dtypes, so a fresh instance can load any fit.
+
+    A fit that was made under another `structure` is refused.
 
     Attributes:
         facts: Whatever fitted state is not a tensor, as JSON values.
@@ -23,6 +31,10 @@ class FittedModule(nn.Module):
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, which subclasses keep under the same names."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings, as JSON values, without which a fit with these `facts` has no meaning."""
+        return {}
 
     def put(self, name: str, value: Tensor, trainable: bool = False) -> None:
         """Store a copy of `value` as a parameter or a buffer, whatever was there before."""
@@ -37,15 +49,38 @@ class FittedModule(nn.Module):
 
     def get_extra_state(self) -> Tensor:
         # Bytes rather than a dict: code that clones or moves a state_dict expects only tensors.
-        text = json.dumps({"facts": self.facts, "parameters": list(self._parameters)})
+        extra = {"facts": self.facts, "parameters": list(self._parameters)}
+        text = json.dumps(
+            extra | {"structure": self.structure(self.facts)}, default=np.generic.item
+        )
         return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
         self.facts = _decode(state)["facts"]
 
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """As for any module, but one that fails changes nothing."""
+        before = Snapshot(self)
+        try:
+            return super().load_state_dict(*args, **kwargs)
+        except BaseException:
+            before.restore()
+            raise
+
+    def _require_structure(self, extra: dict[str, Any]) -> None:
+        saved = extra.get("structure", {})  # release 0.1.0 wrote none
+        for name, own in self.structure(extra["facts"]).items():
+            if saved.get(name, own) != own:
+                raise SettingError(
+                    f"The state_dict is of a model with {name} {saved[name]}, but this one has "
+                    f"{own}. Build it with the same settings, or use tsi.save and tsi.load."
+                )
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         if prefix + "_extra_state" in state:
-            trainable = _decode(state[prefix + "_extra_state"])["parameters"]
+            extra = _decode(state[prefix + "_extra_state"])
+            self._require_structure(extra)
+            trainable = extra["parameters"]
             for name in [name for name in self._buffers if prefix + name not in state]:
                 del self._buffers[name]
             for key, saved in state.items():
@@ -58,7 +93,34 @@ class FittedModule(nn.Module):
                     (name in trainable) != (name in self._parameters)
                 ):
                     self.put(name, saved.to(held.device), name in trainable)
+                    if isinstance(held, nn.Parameter) and not held.requires_grad:
+                        getattr(self, name).requires_grad_(False)
         super()._load_from_state_dict(state, prefix, *args)
+
+
+class Snapshot:
+    """A module's attributes and tensors, and those of its submodules, as they are now."""
+
+    def __init__(self, root: nn.Module) -> None:
+        self._attributes = [
+            (m, vars(m) | {name: dict(vars(m)[name]) for name in _REGISTERS})
+            for m in root.modules()
+        ]
+        tensors = [t for t in (*root.parameters(), *root.buffers()) if not nn.parameter.is_lazy(t)]
+        self._values = [(tensor, tensor.detach().clone()) for tensor in tensors]
+
+    def restore(self) -> None:
+        """Put them back. The tensors stay the same objects, which an optimiser may refer to."""
+        for module, attributes in self._attributes:
+            vars(module).update(attributes)
+        for tensor, value in self._values:
+            tensor.data.copy_(value)
+
+
+def package_class(module: nn.Module) -> str:
+    """The name of the nearest of this package's classes that `module` derives from."""
+    ours = (cls for cls in type(module).__mro__ if cls.__module__.startswith("torchsysid."))
+    return next((cls.__name__ for cls in ours), "(own module)")
 
 
 def has_hooks(module: nn.Module) -> bool:

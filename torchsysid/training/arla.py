@@ -6,17 +6,28 @@ from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch.trainer.states import TrainerFn
+from lightning.pytorch.trainer.states import TrainerFn, TrainerStatus
 from torch import Tensor, nn
 
 from torchsysid.errors import DataError, DivergenceError, SettingError
 from torchsysid.support import ranks
 from torchsysid.support.checks import require_choice, require_finite, require_positive
+from torchsysid.support.codec import without_numpy
+from torchsysid.support.devices import require_float64
 from torchsysid.training import board
 from torchsysid.training.descent import Descent
 from torchsysid.training.levenberg import LevenbergMarquardt
 from torchsysid.training.loss import Annealing, logistic_loss
-from torchsysid.training.objective import SAMPLE, ModuleObjective, Objective, Plan, Stage, flatten
+from torchsysid.training.objective import (
+    SAMPLE,
+    ModuleObjective,
+    Objective,
+    Plan,
+    Stage,
+    flatten,
+    trainable,
+)
+from torchsysid.training.termination import Termination
 
 OptimizerChoice = str | Callable[[Iterable[Any]], torch.optim.Optimizer]
 _OPTIMIZERS = {"gd": torch.optim.SGD, "adam": torch.optim.Adam}
@@ -56,6 +67,7 @@ class ARLA(lightning.LightningModule):
         if not callable(optimizer):
             require_choice("optimizer", optimizer, ("lm", *_OPTIMIZERS))
         require_positive("lr", lr)
+        optimizer, lr, robust = without_numpy((optimizer, lr, robust))
         self.net, self.optimizer, self.lr = net, optimizer, lr
         self.automatic_optimization = optimizer != "lm"
         self.descent = Descent(Annealing(2 if optimizer == "lm" else 1, robust))
@@ -70,11 +82,20 @@ class ARLA(lightning.LightningModule):
         self._seen = {"train": board.Tally(), "val": board.Tally()}
         self._shown: tuple[str, board.Tally, board.Channels] | None = None
         self._counted = False
+        self._needs_rate = False
 
     @property
     def beta(self) -> Tensor:
         """The present cut-off, per output, in squared standardised units."""
         return self.descent.annealing.beta
+
+    @property
+    def fitting(self) -> bool:
+        """Whether a Trainer's `fit` is running on this module."""
+        if self._trainer is None:
+            return False
+        state = self.trainer.state
+        return state.fn == TrainerFn.FITTING and state.status == TrainerStatus.RUNNING
 
     def forward(self, X: Tensor) -> Tensor:
         return self.net(X)
@@ -110,7 +131,11 @@ class ARLA(lightning.LightningModule):
             require_finite(Y, "A batch's Y", allow_nan=True)
         return X, Y
 
+    def configure_callbacks(self) -> lightning.Callback:
+        return Termination()
+
     def setup(self, stage: str) -> None:
+        self._require_device()
         # This runs before a checkpoint is restored, so it cannot overwrite resumed weights.
         net: Any = self.net
         if stage == "fit" and hasattr(net, "initialize") and not net.fitted:
@@ -118,12 +143,29 @@ class ARLA(lightning.LightningModule):
             with self.together():
                 net.initialize(*self._rows(list(loader)))
 
+    def _require_device(self) -> None:
+        require_float64(self.trainer.strategy.root_device, 'Use Trainer(accelerator="cpu").')
+
+    def on_fit_start(self) -> None:
+        trainer = self.trainer
+        resumed = trainer.ckpt_path is not None  # the checkpoint sets the counters and the rate
+        self._needs_rate = self.optimizer == "gd" and self.lr is None and not resumed
+        if resumed or not trainer.current_epoch:
+            return
+        out_of_epochs = 0 <= (trainer.max_epochs or 0) <= trainer.current_epoch
+        out_of_steps = 0 <= trainer.max_steps <= trainer.global_step
+        if out_of_epochs or out_of_steps or trainer.should_stop:
+            raise SettingError(
+                f"This Trainer has already run {trainer.current_epoch} epochs and reached its "
+                "limit, so it would not train. Make a new Trainer for each fit."
+            )
+
     def together(self) -> AbstractContextManager[None]:
         """The context in which sums run over all of the Trainer's ranks."""
         return ranks.across_ranks(self.trainer.world_size > 1)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        parameters = [p for p in self.net.parameters() if p.requires_grad]
+        parameters = trainable(self.net.parameters())
         if self.optimizer == "lm":
             return LevenbergMarquardt(parameters)
         build: Any = self.optimizer if callable(self.optimizer) else _OPTIMIZERS[self.optimizer]
@@ -159,7 +201,8 @@ class ARLA(lightning.LightningModule):
         if not self._counted:  # optimisers such as L-BFGS evaluate a batch several times
             if not self.descent.annealing.facts["clock"]:
                 self.descent.annealing.advance(ranks.joined(errors.detach()[:SAMPLE].double()))
-            if self.optimizer == "gd" and self.lr is None and not self.global_step:
+            if self._needs_rate:
+                self._needs_rate = False
                 self.trainer.optimizers[0].param_groups[0]["lr"] = self._safe_rate(batch)
             self._seen["train"].add(targets, errors, self.beta)
             self._counted = True
@@ -208,12 +251,12 @@ class ARLA(lightning.LightningModule):
         return sum(ranks.each(len(objective))) / float(torch.linalg.eigvalsh(curvature)[-1])
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint.update(without_numpy(checkpoint))  # which `weights_only=True` would refuse
         checkpoint["generator"] = torch.get_rng_state()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # Shuffling and dropout draw from the global generator, so a resumed fit takes it over.
-        fitting = self._trainer is not None and self.trainer.state.fn == TrainerFn.FITTING
-        if fitting and self.trainer.world_size == 1 and "generator" in checkpoint:
+        if self.fitting and self.trainer.world_size == 1 and "generator" in checkpoint:
             torch.set_rng_state(checkpoint["generator"].cpu())
 
     def predict_step(self, batch: Any) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsysid.support.linalg import require_memory
-from torchsysid.training.objective import assign, flatten
+from torchsysid.training.objective import assign, flatten, trainable
 
 ATTEMPTS = 12
 
@@ -35,7 +35,7 @@ class LevenbergMarquardt(torch.optim.Optimizer):
     """Damped Gauss-Newton steps; the damping is part of the optimiser's state.
 
     Args:
-        params: The parameters, as one group.
+        params: The parameters, as one group. Those that need no gradient are left out.
         damping: The first damping, relative to the curvature's diagonal.
     """
 
@@ -43,8 +43,9 @@ class LevenbergMarquardt(torch.optim.Optimizer):
     add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
 
     def __init__(self, params: Iterable[Tensor], damping: float = 1e-2) -> None:
-        super().__init__(params, {"damping": damping, "gain": 0.0})
-        held = self.param_groups[0]["params"]
+        groups: Any = list(params) or [{"params": []}]  # so that `trainable` explains the fault
+        super().__init__(groups, {"damping": float(damping), "gain": 0.0})
+        held = self.param_groups[0]["params"] = trainable(self.param_groups[0]["params"])
         size = sum(p.numel() for p in held)
         what = f"Levenberg-Marquardt on {size:,} parameters"
         require_memory(24 * size**2, held[0].device, what, 'Use optimizer="adam".')

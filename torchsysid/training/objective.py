@@ -1,7 +1,7 @@
 """What second-order training needs to know of a model and its data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, jacrev, vmap
 
 from torchsysid.data.record import spans
+from torchsysid.errors import SettingError
 from torchsysid.support import ranks
 from torchsysid.support.linalg import gram
 from torchsysid.training.loss import RUN
@@ -137,6 +138,17 @@ class Plan:
         if stage not in self._built:
             self._built = {stage: self.stages[stage].build()}
         return self._built[stage]
+
+
+def trainable(parameters: Iterable[Tensor]) -> list[Tensor]:
+    """The parameters that training may change, of which there must be some."""
+    free = [parameter for parameter in parameters if parameter.requires_grad]
+    if not free:
+        raise SettingError(
+            "There is nothing to train: no parameter has requires_grad. Call requires_grad_() on "
+            "the model, or on the parameters that may change."
+        )
+    return free
 
 
 @torch.no_grad()

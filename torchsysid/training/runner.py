@@ -6,15 +6,14 @@ import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from threading import Lock
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import nn
 
 from torchsysid.data.scaling import Scaling
 from torchsysid.support import ranks
+from torchsysid.support.devices import require_float64, without_autocast
 from torchsysid.support.environment import kept_environment
 from torchsysid.support.progress import progress_bar
 from torchsysid.support.threads import workers
@@ -23,15 +22,12 @@ from torchsysid.training.objective import ModuleObjective, Objective, Plan
 with kept_environment():  # importing Lightning sets variables and draws random numbers
     from lightning import Trainer
     from lightning.pytorch.callbacks import LambdaCallback
-    from lightning.pytorch.loggers import TensorBoardLogger
     from lightning.pytorch.plugins.environments import LightningEnvironment
-    from lightning.pytorch.trainer.connectors import callback_connector
     from lightning.pytorch.utilities import rank_zero_only
 
     from torchsysid.training.arla import ARLA, Planned
     from torchsysid.training.board import Channels
-
-_patching = Lock()
+    from torchsysid.training.logger import OptionalLogger
 
 
 def train(
@@ -49,7 +45,9 @@ def train(
 
     `names` and `units` label the outputs in the logs and take them to physical units.
     """
-    device, was_training = next(net.parameters()).device, net.training
+    weights, was_training = next(net.parameters()), net.training
+    device = weights.device
+    require_float64(device, 'Pass device="cpu".')
     module = ARLA(net, **settings).train()
     module.quiet = log_dir is None
     if names is not None and units is not None:
@@ -58,18 +56,18 @@ def train(
     watched = None if validation is None or log_dir is None else Batches([validation])
     logger: Any = False
     if log_dir is not None and ranks.rank() == 0:
-        logger = TensorBoardLogger(os.fspath(log_dir), "", default_hp_metric=False)
+        logger = OptionalLogger(os.fspath(log_dir), "", default_hp_metric=False)
     with _contained(device), progress_bar("Training", epochs) as bar, ExitStack() as stack:
+        stack.enter_context(without_autocast(weights))
         if not isinstance(work, Plan):
             stack.enter_context(ranks.alone())  # every rank holds all of the batches
         elif not isinstance(work.objective(0), ModuleObjective):
             stack.enter_context(workers())
-        trainer = _bare_trainer(
+        trainer = Trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
-            max_epochs=epochs,
+            max_epochs=int(epochs),
             logger=logger,
-            callbacks=[LambdaCallback(on_train_epoch_end=lambda *_: bar.update())],
             plugins=[LightningEnvironment()],
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -77,6 +75,8 @@ def train(
             num_sanity_val_steps=0,
             inference_mode=False,
         )
+        # Assigning the list drops the callbacks that other packages register for every Trainer.
+        trainer.callbacks = [LambdaCallback(on_train_epoch_end=lambda *_: bar.update())]  # type: ignore[attr-defined]
         try:
             trainer.fit(module, batches, watched)
         except SystemExit:
@@ -86,17 +86,6 @@ def train(
         finally:
             net.to(device).train(was_training).zero_grad()
     return {"epochs": trainer.current_epoch, "beta": module.beta.tolist()}
-
-
-def _bare_trainer(**flags: Any) -> Trainer:
-    """A Trainer without the callbacks that other packages register, or the slow search for them."""
-    with (
-        _patching,
-        mock.patch.object(
-            callback_connector, "_load_external_callbacks", lambda _: [], create=True
-        ),
-    ):
-        return Trainer(**flags)
 
 
 class Batches:

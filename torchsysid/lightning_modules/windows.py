@@ -11,9 +11,10 @@ from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.spikes import despike
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError, SettingError
+from torchsysid.lightning_modules.base import ModelTraining
 from torchsysid.regressors.custom import require_shapes
 from torchsysid.support.checks import require_count
-from torchsysid.training.arla import ARLA, OptimizerChoice
+from torchsysid.training.arla import OptimizerChoice
 from torchsysid.training.board import Channels
 
 
@@ -44,8 +45,8 @@ class Windows(lightning.LightningDataModule):
         for name, count in {"length": length, "stride": stride, "batch_size": batch_size}.items():
             require_count(name, count)
         require_count("seed", seed, least=0)
-        self.length, self.stride = length, stride or max(length // 4, 1)
-        self.batch_size, self.seed = batch_size, seed
+        self.length, self.stride = int(length), int(stride or max(length // 4, 1))
+        self.batch_size, self.seed = int(batch_size), int(seed)
         own = as_records(train)
         both = as_records([*own, *(as_records(validation) if validation else [])])
         screened = [despike(record)[0] for record in both]
@@ -73,7 +74,7 @@ class Windows(lightning.LightningDataModule):
         return DataLoader(windows, self.batch_size, sampler=sampler, generator=torch.Generator())
 
 
-class FreeRun(ARLA):
+class FreeRun(ModelTraining):
     """Trains a dynamic model on the free-run error of the windows from `Windows`.
 
     Args:
@@ -86,6 +87,7 @@ class FreeRun(ARLA):
     """
 
     net: DynamicModel
+    model_name = "net"
 
     def __init__(
         self,
@@ -104,6 +106,7 @@ class FreeRun(ARLA):
         self.warmup = warmup or net.warmup
 
     def setup(self, stage: str) -> None:
+        self._require_device()
         model: Any = self.net
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, Windows):
@@ -118,6 +121,7 @@ class FreeRun(ARLA):
                 model.match(data.records),
                 data.held and model.match(data.held),
             )
+        self._records = data.records if isinstance(data, Windows) else model.recordings
         model.train()
         units = model.error_scaling()
         self.channels = Channels(model.output_names, units)
@@ -130,9 +134,6 @@ class FreeRun(ARLA):
         errors = y[:, n:] - self.net.simulate(u, y[:, :n])
         return (y[:, n:] / scale).flatten(0, 1), (errors / scale).flatten(0, 1)
 
-    def on_train_end(self) -> None:
-        super().on_train_end()
-        data = getattr(self.trainer, "datamodule", None)
-        if records := data.records if isinstance(data, Windows) else self.net.recordings:
-            self.net.trained_on(records)
-        self.net.eval()
+    def conclude(self, model: DynamicModel, beta: Tensor) -> None:
+        if self._records:
+            model.trained_on(self._records)
