@@ -45,7 +45,7 @@ class Data(Recordings):
         example: Use the RBFN paper's plant instead of a file.
         inputs: The input columns.
         outputs: The output columns.
-        time: The time column.
+        time: The time column, or false to leave the stamps unchecked.
         dt: The sample time.
         reading: Further arguments of `torchsysid.read`.
         train: The rows to train on; by default all.
@@ -60,7 +60,7 @@ class Data(Recordings):
         example: bool = False,
         inputs: list[int | str] | None = None,
         outputs: list[int | str] | None = None,
-        time: int | str | None = None,
+        time: bool | int | str | None = None,
         dt: float | None = None,
         reading: dict[str, Any] | None = None,
         train: Rows = (0, None),

@@ -50,6 +50,20 @@ def test_runs_call_the_regressors_hooks(register, each_model, data):
     assert model.simulate(data, data.y[:5]).equal(plain)
 
 
+def test_a_missing_output_is_filled_in_through_the_hooks(fitted_kind, data):
+    model, y0 = copy.deepcopy(fitted_kind("rbfn")), data.y[:6].clone()
+    y0[5] = torch.nan
+    with HOOKS["forward"](model.regressor):
+        assert_close(model.simulate(data, y0), model.simulate(data, y0[:5])[1:])
+
+
+def test_a_fit_on_mps_is_refused(each_kind, data):
+    with pytest.raises(SettingError, match=r'MPS.*device="cpu"'):
+        each_kind.blank(data).fit(data, device="mps")
+    with pytest.raises(SettingError, match=r'MPS.*device="cpu"'):
+        tsi.LSSVM().fit(data.u, data.y, device="mps")
+
+
 def test_an_export_does_not_drop_a_hook(fitted_kind):
     model = copy.deepcopy(fitted_kind("rbfn"))
     with HOOKS["forward"](model.regressor), pytest.raises(SettingError, match="hooks"):

@@ -1,4 +1,5 @@
 import _thread
+import signal as signals
 import threading
 from itertools import count
 
@@ -133,7 +134,10 @@ def test_the_clock_ends_the_search(monkeypatch, tanh_plant):
     assert model.info["stopped"] == "time limit"
 
 
-def test_ctrl_c_keeps_the_best_so_far(monkeypatch, tanh_plant, free_run_nrmse):
+def test_ctrl_c_keeps_the_best_so_far(request, monkeypatch, tanh_plant, free_run_nrmse):
+    # A process that was started in the background ignores SIGINT.
+    before = signals.signal(signals.SIGINT, signals.default_int_handler)
+    request.addfinalizer(lambda: signals.signal(signals.SIGINT, before))
     run, started, threads = Trial.run, count(), threading.active_count()
 
     def interrupted_once(trial):

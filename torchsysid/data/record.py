@@ -13,6 +13,7 @@ from torch import Tensor
 
 from torchsysid.errors import DataError
 from torchsysid.support.checks import as_columns, require_finite, require_positive
+from torchsysid.support.devices import require_float64
 
 Names = tuple[str, ...]
 BLOCK = 1 << 18  # samples handled at once by a pass over a record
@@ -105,6 +106,7 @@ class IOData:
         """The same record on another device."""
         if device is None:
             return self
+        require_float64(device, 'Pass device="cpu".')
         other = self._with(self.u.to(device), self.y.to(device))
         other.on_disk = self.on_disk and other.y.is_cpu
         return other

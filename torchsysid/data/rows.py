@@ -15,6 +15,7 @@ from torchsysid.data.scaling import Scaling
 from torchsysid.errors import DataError
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_columns, require_finite
+from torchsysid.support.devices import require_float64
 
 PREVIEW = 8192
 
@@ -103,6 +104,7 @@ class MatrixRows(Rows):
     @classmethod
     def checked(cls, X: Any, Y: Any, Z: Any = None, device: Any = None) -> "MatrixRows":
         """Rows from a caller's arrays."""
+        require_float64(device, 'Pass device="cpu".')
         parts: list[Tensor] = []
         for name, values in (("X", X), ("Y", Y), ("instruments", Z))[: 2 if Z is None else 3]:
             part = as_columns(values, name).detach().to(parts[0].device if parts else device)

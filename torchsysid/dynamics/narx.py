@@ -200,7 +200,7 @@ class NARX(DynamicModel):
             raise DataError(f"The output {name!r} has no measured sample to start from.")
         y[:n] = _bridged(y[: n + int((~y.isnan()).int().argmax(0).max()) + 1])[:n]
         state = self._state_after(u[None, :n], y[None, :n])
-        if not self.built_in:
+        if not self.compilable:
             for k in y.isnan().any(1).nonzero()[:, 0].tolist():
                 state = self._state_after(u[None, k - n : k], y[None, k - n : k])
                 y[k] = torch.where(y[k].isnan(), self.step(state[0], u[k])[0], y[k])

@@ -21,6 +21,7 @@ from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import DataError, SettingError
 from torchsysid.regressors.flat import PARAMETERS
 from torchsysid.regressors.rbfn import RBFN
+from torchsysid.regressors.start import require_centers
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array, require_count, require_positive
 from torchsysid.training.descent import redundancy
@@ -106,6 +107,7 @@ class StateSpace(DynamicModel):
         from torchsysid.dynamics.refine import refine
 
         records = [record.to(device) for record in as_records(data)]
+        require_centers(self.n_centers, sum(ranks.each(sum(map(len, records)))))
         start, lessons = best_start(self, records)
         options: dict[str, Any] = {"validation": validation, "log_dir": log_dir}
         trained = refine(
