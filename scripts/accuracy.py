@@ -1,4 +1,4 @@
-"""Score models on the public benchmark sets, or on simulated plants, as a Markdown table."""
+"""Score models on the public benchmark sets, or on the IV paper's plant, as a Markdown table."""
 
 import argparse
 import time
@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from datasets import SETS, Benchmark
-from plants import PLANTS
+from datasets import SETS, SIMULATED, Benchmark
 
 import torchsysid as tsi
 from torchsysid.errors import DivergenceError
@@ -52,7 +51,7 @@ def coverage(benchmark: Benchmark, model: torch.nn.Module) -> list[float]:
 def row(name: str, arguments: argparse.Namespace) -> str:
     scores, inside, times, families = [], [], [], []
     for seed in range(arguments.seeds):
-        benchmark = SETS[name](arguments.data) if arguments.data else PLANTS[name](seed)
+        benchmark = SETS[name](arguments.data) if arguments.data else SIMULATED[name](seed)
         benchmark = corrupted(benchmark, seed) if arguments.corrupt else benchmark
         began = time.perf_counter()
         model = fit(benchmark, seed, arguments)
@@ -72,14 +71,14 @@ def row(name: str, arguments: argparse.Namespace) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="which sets or plants; by default all")
-    parser.add_argument("--data", type=Path, help="the public sets' folder; without it, plants")
+    parser.add_argument("--data", type=Path, help="the public sets' folder; without it, simulate")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--model", choices=MODELS, default="identify")
     parser.add_argument("--order", type=int, default=4, help="of a model other than identify's")
     parser.add_argument("--corrupt", action="store_true", help="add spikes and gaps")
     parser.add_argument("--bands", action="store_true", help="add the 90%% band's coverage")
     arguments = parser.parse_args()
-    known = SETS if arguments.data else PLANTS
+    known = SETS if arguments.data else SIMULATED
     if unknown := set(arguments.names) - set(known):
         parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
     titles = ["Set", "Median", "Worst seed", "Seconds", "Chosen", *["In band"] * arguments.bands]

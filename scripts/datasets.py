@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 import torchsysid as tsi
+from torchsysid.data import plants
 
 
 class Benchmark(NamedTuple):
@@ -81,3 +82,12 @@ SETS = {
     "exchanger": _daisy("exchanger", 1),
     "furnace": _daisy("glassfurnace", 3),
 }
+
+
+def output_error(seed: int) -> Benchmark:
+    """The IV paper's plant, scored against its noise-free output."""
+    measured, test = plants.output_error(seed=10_000 + seed)
+    return Benchmark([plants.output_error(seed=seed)[0]], [test], 50, None, [measured])
+
+
+SIMULATED = {"output-error": output_error}
