@@ -592,3 +592,18 @@ def test_help_loads_no_heavy_library():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.split()[-1] for line in done.stderr.splitlines()}
     assert "--inputs" in done.stdout and "argparse" in loaded and not loaded & {"torch", "numpy"}
+
+
+def test_no_despike_is_passed_on_and_remembered(tanh_plant, tmp_path, capsys):
+    data = tanh_plant()
+    data.y[[100, 270]] += 9
+    path, run = tmp_path / "spiky.csv", tmp_path / "run"
+    np.savetxt(path, np.c_[data.u, data.y], delimiter=",", header="u,y", comments="")
+    search = ["--family", "linear", "--effort", "0.1", "--no-despike", "--out", str(run)]
+    assert main(["identify", str(path), "--inputs", "u", "--outputs", "y", *search]) == 0
+    assert main(["identify", "--config", str(run / "config.yaml"), "--out", f"{run}2"]) == 0
+    assert tsi.load(f"{run}2/model.pt").info["spikes"] == 0
+    assert main(["validate", str(run), str(path)]) == 0
+    assert "sensor spike" not in capsys.readouterr().out
+    assert main(["validate", str(run), str(path), "--despike"]) == 0
+    assert "2 likely sensor spikes" in capsys.readouterr().out

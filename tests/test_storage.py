@@ -154,8 +154,8 @@ def test_files_that_describe_no_valid_model(saved, change):
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved):
-    rewrite(saved, {"version": 2})
-    with pytest.raises(ModelFileError, match=r"version 2.*Upgrade"):
+    rewrite(saved, {"version": 3})
+    with pytest.raises(ModelFileError, match=r"version 3.*Upgrade"):
         tsi.load(saved)
 
 

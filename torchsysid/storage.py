@@ -27,7 +27,7 @@ from torchsysid.regressors.svr import SVR
 from torchsysid.support.codec import decode, encode
 from torchsysid.support.files import replacing
 
-FORMAT, VERSION = "torchsysid", 1
+FORMAT, VERSION = "torchsysid", 2
 _REGRESSORS = (RBFN, LSSVM, SVR)
 _MODELS = (NARX, IV4LSSVM, StateSpace, *_REGRESSORS)
 _KERNELS = (kernels.Linear, kernels.Polynomial, kernels.Gaussian, kernels.Sum, kernels.Weighted)

@@ -3,11 +3,13 @@ import copy
 import numpy as np
 import pytest
 import torch
+from scipy.signal import lfilter
 from torch.testing import assert_close
 
 import torchsysid as tsi
 from torchsysid.data import plants
 from torchsysid.dynamics.freerun import FreeRunError, cut
+from torchsysid.dynamics.shuffled import ShuffledRuns
 from torchsysid.errors import SettingError
 from torchsysid.kernels import Linear, Polynomial
 
@@ -94,3 +96,39 @@ def test_several_outputs_and_recordings_with_gaps_and_spikes(free_run_nrmse):
 def test_a_module_of_ones_own_is_refused(fitted_kind, tanh_plant):
     with pytest.raises(SettingError, match="FreeRun"):
         tsi.refine(fitted_kind("own"), tanh_plant())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_short_noisy_record_is_not_overfitted(seed, free_run_nrmse):
+    def record(samples, noise):
+        u = rng.uniform(-2, 2, samples)
+        y = lfilter([0, 1], [1, -0.6, 0.1], np.tanh(u))
+        return tsi.IOData(u=u, y=y + noise * rng.normal(size=samples))
+
+    rng = np.random.default_rng(seed)
+    data, fresh = record(350, 0.3), record(2000, 0)
+    start = tsi.NARX(tsi.RBFN(), tsi.Lags(2, 2)).fit(data)
+    model = tsi.refine(start, data)
+    assert free_run_nrmse(model, fresh) < free_run_nrmse(start, fresh) + 0.03
+    assert model.info["prior"] > 1 or not model.info["refined"]
+
+
+def test_a_model_that_loses_its_way_fails_on_shuffled_stretches(fitted_kind, tanh_plant):
+    start = fitted_kind("rbfn")
+    check, unstable = ShuffledRuns(start, [tanh_plant()]), copy.deepcopy(start)
+    unstable.regressor.linear.data[0] += 0.5
+    assert check.passes(start) and not check.passes(unstable)
+
+
+@pytest.mark.parametrize("name", ["rbfn", "lssvm", "statespace"])
+@pytest.mark.parametrize("frozen", ["bias", "linear", "weights"])
+def test_frozen_parameters_stay(name, frozen, fitted_kind, tanh_plant):
+    start, data = copy.deepcopy(fitted_kind(name)), tanh_plant(seed=3)
+    data.y.mul_(1.3)
+    start.regressor.get_parameter(frozen).requires_grad_(False)
+    model = tsi.refine(start, data, epochs=3, prior=1.0)
+    kept = model.regressor.get_parameter(frozen)
+    assert model.info["refined"] and not kept.requires_grad
+    assert kept.equal(start.regressor.get_parameter(frozen))
+    with pytest.raises(SettingError, match="nothing to train"):
+        tsi.refine(start.requires_grad_(False), data)

@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 import torchsysid as tsi
 from torchsysid.data.plants import output_error_g
 from torchsysid.errors import DataError, NotFittedError, SettingError
+from torchsysid.kernels import Gaussian, Linear
 from torchsysid.validation.correlation import Signal, autocorrelation, cross_correlation
 
 
@@ -51,7 +52,10 @@ def test_verdicts(make, additive, linear):
     good = tsi.validate(additive, test)
     assert good.findings[0].grade == "good" and "beats a linear model" in good.verdict
     assert tsi.validate(make.arx(make.output_error(900, 0)), test).findings[0].grade == "bad"
-    assert "about as well" in tsi.validate(linear, make.first_order(900, 1)).verdict
+    assert "linear model" not in tsi.validate(linear, make.first_order(900, 1)).verdict
+    curved = tsi.NARX(tsi.LSSVM(Linear() + Gaussian(5.0), 10), tsi.Lags(y=1, u=1))
+    curved = tsi.refine(curved.fit(data := make.first_order(900, 0)), data)
+    assert "about as well" in tsi.validate(curved, make.first_order(900, 1)).verdict
     drifted = tsi.validate(linear, make.first_order(900, 1, pole=0.7))
     assert drifted.findings[0].grade == "caution"
     assert "correlated with the input" in drifted.verdict and "understates" in drifted.verdict
@@ -124,6 +128,14 @@ def test_additive_terms_are_in_physical_units(make, additive):
     curve = tsi.validate(additive, make.output_error(100, 1)).behaviour.terms[2]
     assert curve.regressor == "u[k]"
     assert np.std(curve.y[:, 0] - output_error_g(curve.x)) < 0.02
+
+
+def test_a_term_curve_includes_the_linear_part(make):
+    kernel = Linear() + Gaussian(10.0, columns=[0]) + Gaussian(3.0, columns=[1])
+    data = make.first_order(500, 0, noise=0)
+    model = tsi.NARX(tsi.LSSVM(kernel, 1e6), tsi.Lags(y=1, u=1)).fit(data)
+    for curve, slope in zip(tsi.validate(model, data).behaviour.terms, [0.8, 0.5], strict=True):
+        assert np.ptp(curve.y[:, 0] - slope * curve.x) < 0.01
 
 
 def test_integrator(make):

@@ -90,7 +90,7 @@ def _words(key: str, value: Any, folder: Path) -> list[str]:
     if key in _PATHS:
         paths = [str(path) for path in _paths(value, folder)]
         return paths if key == "files" else [f"{flag(key)}={path}" for path in paths]
-    if key == "feedthrough" and isinstance(value, bool):
+    if key in ("feedthrough", "despike") and isinstance(value, bool):
         return [flag(key if value else f"no_{key}")]
     if isinstance(value, list):
         value = as_list(value)

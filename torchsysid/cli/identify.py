@@ -12,6 +12,7 @@ from torchsysid.cli.parser import SEARCH, TESTING, given
 from torchsysid.cli.results import REPORTS, new_folder, reserved
 from torchsysid.cli.signals import uninterrupted
 from torchsysid.cli.sources import MODEL, fingerprint, named, paired, require_device, warn_if_seen
+from torchsysid.data.marks import without_marks
 from torchsysid.data.record import IOData
 from torchsysid.errors import DataError, SettingError
 from torchsysid.validation.report import Report
@@ -44,6 +45,8 @@ def identify_files(arguments: Namespace) -> Report:
     reading = reading_options(arguments, arguments.files[0])
     records = _read(arguments.files, arguments.inputs, arguments.outputs, reading)
     seen = [fingerprint(record) for record in records]
+    if arguments.despike is not False:  # here, so that a warning counts the file's own samples
+        records = [without_marks(record) for record in records]
     train, test, share = _divide(records, seen, arguments, reading)
     pins: dict[str, Any] = search | {"lags": arguments.lags and tsi.Lags(**arguments.lags)}
     if not train[0].n_u:

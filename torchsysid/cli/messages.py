@@ -24,6 +24,7 @@ def complain(kind: str, message: object) -> None:
         message = f"{message.filename}: {message.strerror}."
     text = " ".join(str(message).splitlines())
     text = text.replace("overwrite=True (--overwrite)", "--overwrite")
+    text = text.replace("despike=False", "--no-despike")
     text = re.sub(r"time=\[('[^']*'), ('[^']*')\]", r"time=\1,\2", text)  # a date and a clock
     text = _KEYWORD.sub(lambda m: flag(m[1] or m[3]) + " " * bool(m[2]), text)
     note(f"torchsysid: {kind}: {text}")

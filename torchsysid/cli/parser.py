@@ -104,6 +104,12 @@ TESTING: Flags = {
     "test_outputs": _many(columns, "COLUMNS", "if they differ from --outputs"),
     "test_share": _one(share, "SHARE", "otherwise, of each file to hold out (default: 0.25)"),
 }
+SCREENING: Flags = {
+    "despike": {
+        "action": BooleanOptionalAction,
+        "help": "whether sensor spikes and marks such as -9999 count as missing",
+    }
+}
 SEARCH: Flags = {  # the options of `identify`
     "seed": _one(int, "N", "the same data and seed give the same model (default: 0)"),
     "effort": _one(float, "FACTOR", "on the amount of work (default: 1)"),
@@ -122,6 +128,7 @@ SEARCH: Flags = {  # the options of `identify`
     "projection": _one(int, "N", "the number of directions in which those are nonlinear"),
     "degree": _one(int, "N", "of a polynomial"),
     "prior": _one(float, "STRENGTH", "of the pull towards a tame model"),
+    **SCREENING,
 }
 _DEVICE: Flags = {"device": _one(str, "DEVICE", "where the model runs, such as cuda")}
 _WARMUP: Flags = {"warmup": _one(int, "N", "measured samples that start a run (default: 50)")}
@@ -171,14 +178,14 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     band = _one(share, "LEVEL", "add the bounds of a prediction band, such as 0.9")
     sub.add_out("FILE", "the CSV file (default: standard output)", band=band)
     steps = _one(int, "N", "for a model without inputs, the samples to forecast after the file")
-    sub.add("run", _WARMUP | {"steps": steps} | _DEVICE)
+    sub.add("run", _WARMUP | {"steps": steps} | SCREENING | _DEVICE)
     sub.add("reading (default: as the training file)", READING | _INHERIT)
 
     sub = command("validate", "score a model on other recordings, and give a verdict")
     sub.add_argument("files", nargs="+", **_one(Path, "FILE", "data that the model has not seen"))
     sub.add("channels (default: the model's)", CHANNELS)
     sub.add_out("PATH", "a folder for report.html and report.json, or one .html or .json file")
-    sub.add("run", _WARMUP | _DEVICE)
+    sub.add("run", _WARMUP | SCREENING | _DEVICE)
     sub.add("reading (default: as the training file)", READING | _INHERIT)
 
     sub = command("info", "describe a model, and the candidates that were tried")

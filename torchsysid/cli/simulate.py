@@ -10,6 +10,7 @@ from torch import Tensor
 from torchsysid.cli.messages import complain, note
 from torchsysid.cli.results import reserved, write_csv
 from torchsysid.cli.sources import files_behind, open_model, read_for
+from torchsysid.data.marks import without_marks
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError, SettingError, SolverError
@@ -33,6 +34,8 @@ def run(arguments: Namespace) -> None:
         require_count("--steps", steps)
         require_count("--warmup", arguments.warmup, least=model.warmup)
         data = read_for(model, arguments.file, arguments, need_outputs=not model.n_u)
+        if model.despike if arguments.despike is None else arguments.despike:
+            data = without_marks(data)
         outputs = model.output_names
         bounds = [f"{name} {side}" for side in ("lower", "upper") for name in outputs if level]
         sample, time, *bounds = _set_apart(["sample", "time", *bounds], outputs)

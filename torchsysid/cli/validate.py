@@ -16,7 +16,7 @@ def run(arguments: Namespace) -> None:
         records = [read_for(model, path, arguments) for path in arguments.files]
         for path, record in zip(arguments.files, records, strict=True):
             warn_if_seen(record, path, model.info.get("fingerprints", []))
-        report = validate(model, records, warmup=arguments.warmup)
+        report = validate(model, records, warmup=arguments.warmup, despike=arguments.despike)
         for path in paths:
             report.save(path)
     print(report)

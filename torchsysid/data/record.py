@@ -84,7 +84,7 @@ class IOData:
     def __getitem__(self, samples: slice) -> Self:
         if not isinstance(samples, slice) or (samples.step or 1) < 0:
             raise DataError(f"Index IOData with a forward slice like data[:100], got {samples!r}.")
-        part = self._with(self.u[samples], self.y[samples])
+        part = self.with_signals(self.u[samples], self.y[samples])
         part.dt = self.dt and self.dt * (samples.step or 1)
         return part
 
@@ -97,7 +97,8 @@ class IOData:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # nothing in the package writes to a record
 
-    def _with(self, u: Tensor, y: Tensor) -> Self:
+    def with_signals(self, u: Tensor, y: Tensor) -> Self:
+        """A record with these names and `dt` around other tensors, neither copied nor checked."""
         other = copy.copy(self)
         other.u, other.y = u, y
         return other
@@ -107,7 +108,7 @@ class IOData:
         if device is None:
             return self
         require_float64(device, 'Pass device="cpu".')
-        other = self._with(self.u.to(device), self.y.to(device))
+        other = self.with_signals(self.u.to(device), self.y.to(device))
         other.on_disk = self.on_disk and other.y.is_cpu
         return other
 
@@ -122,15 +123,17 @@ class IOData:
     def with_blank_outputs(self) -> Self:
         """The same inputs with outputs yet to be filled in; on disk if this record is."""
         if not self.on_disk:
-            return self._with(self.u, torch.empty_like(self.y))
+            return self.with_signals(self.u, torch.empty_like(self.y))
         with tempfile.TemporaryFile() as file:
-            return self._with(self.u, torch.from_numpy(np.memmap(file, "f8", shape=self.y.shape)))
+            return self.with_signals(
+                self.u, torch.from_numpy(np.memmap(file, "f8", shape=self.y.shape))
+            )
 
     def matched(self, inputs: Sequence[str], outputs: Sequence[str], dt: float | None) -> Self:
         """This record with its channels in the given order, after checking names and `dt`."""
         if self.dt and dt and not math.isclose(self.dt, dt, rel_tol=1e-3):
             raise DataError(f"Expected the sample time dt={dt:g}, got dt={self.dt:g}. Resample.")
-        other = self._with(
+        other = self.with_signals(
             by_name(self.u, self.input_names, inputs, "u"),
             by_name(self.y, self.output_names, outputs, "y"),
         )

@@ -82,7 +82,10 @@ class Rows(ABC):
         """At most `size` rows in their order, the same on every rank."""
         block = self.take(self.positions(size, seed)).map(ranks.joined)
         if not len(block.X):
-            raise DataError("Every regressor row touches a missing sample. Use fewer lags.")
+            raise DataError(
+                "Every regressor row touches a missing sample. Use fewer lags or, if an output is "
+                "measured more slowly than the rest, a model's own fit or tsi.identify."
+            )
         return block
 
     @cached_property

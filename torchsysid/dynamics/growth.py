@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsysid.data.gaps import bridged
 from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
-from torchsysid.data.spikes import bridged, despike
 from torchsysid.dynamics.freerun import FreeRunError, cut
 from torchsysid.dynamics.rehearsal import rehearse
 from torchsysid.dynamics.scenarios import FIT, SHORT, scenarios
@@ -35,10 +35,9 @@ Trainer = Callable[[StateSpace, int], float]
 
 def best_start(template: StateSpace, records: Sequence[IOData]) -> tuple[StateSpace, list[IOData]]:
     """The best of several briefly trained starts, and any made-up records that keep it tame."""
-    guides = [despike(record)[0] for record in records]
-    blank = StateSpace(**template.settings()).bind(guides).cpu()
+    blank = StateSpace(**template.settings()).bind(records).cpu()
     # Every rank finds the same start, from the same excerpt of everyone's data.
-    own = [IOData(u=p.u.cpu(), y=p.y.cpu()) for p in cut(guides, blank.lead_in, HORIZON, SAMPLES)]
+    own = [IOData(u=p.u.cpu(), y=p.y.cpu()) for p in cut(records, blank.lead_in, HORIZON, SAMPLES)]
     pieces = [piece for share in ranks.each(own) for piece in share]
 
     def train(model: StateSpace, epochs: int) -> float:
@@ -97,7 +96,7 @@ def linear_model(blank: StateSpace, records: Sequence[IOData], train: Trainer) -
     order, n_y = blank.order, blank.n_y
     pieces = _pieces(blank, records)
     signals = [np.hstack(_standardised(blank, piece)) for piece in pieces]
-    signals = [np.nan_to_num(np.stack([bridged(channel) for channel in s.T], 1)) for s in signals]
+    signals = [np.nan_to_num(bridged(s)) for s in signals]
     longest, total = max(map(len, signals)), sum(map(len, signals))
     least = -(-order // n_y) + 1
     if longest < 2 * least + order + 4:

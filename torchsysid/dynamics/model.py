@@ -32,8 +32,10 @@ class DynamicModel(FittedModule):
         mean: Of the training data's outputs, then inputs; `std` likewise.
         summary: What validation needs to know of the training data; filled in on first need.
         recordings: The training data, until then. It is never saved.
+        despike: Whether sensor faults count as missing samples, in training and in validation.
     """
 
+    despike: bool
     mean: Tensor
     std: Tensor
     features: Tensor

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchsysid.data.gaps import bridged_tensor, slowest_spacing, with_slow_outputs_bridged
 from torchsysid.data.lags import Lags, Tap, tap_names
-from torchsysid.data.record import IOData, Records, as_records, spans
-from torchsysid.data.rows import LaggedRows, lagged
+from torchsysid.data.record import IOData, Records, as_records
+from torchsysid.data.rows import PREVIEW, LaggedRows, lagged
 from torchsysid.data.scaling import Scaling
-from torchsysid.data.spikes import bridged, despike
+from torchsysid.data.screening import Screened, screen
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.wiring import Wiring, register
 from torchsysid.errors import DataError, NotFittedError, SettingError
@@ -31,7 +32,7 @@ class NARX(DynamicModel):
         lags: Which samples are its features.
         scale: Whether the regressor sees standardised channels. With `scale=False`, a regressor
             that is ready to use can be simulated without `fit`.
-        despike: Whether `fit` treats sensor spikes in the outputs as missing samples.
+        despike: Whether sensor spikes and a logger's marks, such as -9999, count as missing.
     """
 
     channels: Tensor
@@ -76,6 +77,9 @@ class NARX(DynamicModel):
     ) -> Self:
         """Fit the regressor to the one-step error of one or several recordings.
 
+        An output that skips most samples has no one-step error. It is interpolated for a first
+        fit, which is then trained on the free-run error of the measured samples.
+
         Args:
             data: The training data.
             validation: Data to score in TensorBoard while an iterative fit runs.
@@ -83,7 +87,8 @@ class NARX(DynamicModel):
             device: Where to fit; by default where the data is.
         """
         with self._fitting():
-            records = self.prepare(data, device)
+            screened = self._prepare(data, device)
+            records = screened.clean
             options: dict[str, Any] = {}
             if getattr(self.regressor, "trains", True) and log_dir is not None:
                 options = {
@@ -92,8 +97,27 @@ class NARX(DynamicModel):
                     "names": self.output_names,
                     "units": self._scalings()[1],
                 }
+            interpolating = self._lacks_rows(records)
+            if interpolating:
+                records = [with_slow_outputs_bridged(record) for record in records]
             self._fit(records, **options)
-        return self.trained_on(records, **getattr(self.regressor, "info", {}))
+            self.info.update(getattr(self.regressor, "info", {}))
+            if interpolating:
+                from torchsysid.dynamics.refine import refine  # which builds on this class
+
+                refined = refine(self, screened.clean, log_dir=log_dir, despike=False)
+                self.load_state_dict(refined.state_dict())
+            screened = screened.reviewed(self.predict)
+        return self.trained_on(screened.clean, **screened.counts())
+
+    def _lacks_rows(self, records: list[IOData]) -> bool:
+        """Whether an output is so slow that most of its samples have no complete regressor row."""
+        spacing = max(ranks.each(max(map(slowest_spacing, records))))
+        if spacing == 1 or not self.compilable:
+            return False
+        rows = self.rows(records)
+        complete = sum(ranks.each(len(rows.take(rows.positions(PREVIEW)).X)))
+        return complete < min(PREVIEW, rows.total) / spacing / 2
 
     def _fit(self, records: list[IOData], **options: Any) -> None:
         if isinstance(self.regressor, Regressor):
@@ -118,24 +142,26 @@ class NARX(DynamicModel):
 
     def prepare(self, data: Records, device: Any = None) -> list[IOData]:
         """Take channels and scaling from the data; return it with any spikes marked as missing."""
-        records = [record.to(device) for record in as_records(data)]
-        first = records[0]
+        return self._prepare(data, device).clean
+
+    def _prepare(self, data: Records, device: Any) -> Screened:
+        screened = screen([record.to(device) for record in as_records(data)], self.despike)
+        records, first = screened.clean, screened.clean[0]
         taps = self.lags.taps(first.output_names, first.input_names)
-        left_out = {"missing": sum(map(count_missing, records)), "spikes": 0}
-        if self.despike:
-            input_lags = [lag for channel, lag in taps if channel >= first.n_y]
-            screened = [despike(record, input_lags) for record in records]
-            records, left_out["spikes"] = [r for r, _ in screened], sum(n for _, n in screened)
         self._bind(records, Wiring.shift_register(taps, first.n_u, first.n_y))
         self.facts["taps"] = [list(tap) for tap in taps]
-        self.facts["info"] = {key: sum(ranks.each(count)) for key, count in left_out.items()}
+        self.facts["info"] = screened.counts()
         self.put("channels", self.features.new_tensor([tap.channel for tap in taps]))
-        return records
+        return screened
 
     def rows(self, data: Records, instruments: Sequence[IOData] | None = None) -> LaggedRows:
         """The regression rows of some data, as the regressor sees them."""
         records = [record.to(self.mean.device) for record in self.match(data)]
         return LaggedRows(records, self.taps, self._units(), self.regressor_names, instruments)
+
+    def typical_features(self, records: Sequence[IOData]) -> Tensor:
+        """A sample of the regressor's features on some data, with slow outputs interpolated."""
+        return self.rows([with_slow_outputs_bridged(r) for r in records]).preview.X.to(self.mean)
 
     def _units(self) -> Scaling:
         typical = Scaling(self.mean, self.std)
@@ -198,7 +224,7 @@ class NARX(DynamicModel):
         if (absent := y.isnan().all(0)).any():
             name = self.output_names[int(absent.int().argmax())]
             raise DataError(f"The output {name!r} has no measured sample to start from.")
-        y[:n] = _bridged(y[: n + int((~y.isnan()).int().argmax(0).max()) + 1])[:n]
+        y[:n] = bridged_tensor(y[: n + int((~y.isnan()).int().argmax(0).max()) + 1])[:n]
         state = self._state_after(u[None, :n], y[None, :n])
         if not self.compilable:
             for k in y.isnan().any(1).nonzero()[:, 0].tolist():
@@ -216,20 +242,6 @@ class NARX(DynamicModel):
 
     def starting_states(self, pieces: Sequence[IOData]) -> Tensor:
         n = self.warmup
-        y = torch.stack([_bridged(piece.y[: n + 64])[:n] for piece in pieces]).to(self.mean)
+        y = torch.stack([bridged_tensor(piece.y[: n + 64])[:n] for piece in pieces]).to(self.mean)
         y = torch.where(y.isnan(), self.mean[: self.n_y], y)
         return self._state_after(torch.stack([piece.u[:n] for piece in pieces]).to(y), y)
-
-
-def count_missing(record: IOData) -> int:
-    """The number of samples at which some channel is missing."""
-    if not (record.u.sum() + record.y.sum()).isnan():
-        return 0
-    parts = (torch.cat([record.u[span], record.y[span]], 1) for span in spans(len(record)))
-    return sum(int(part.isnan().any(1).sum()) for part in parts)
-
-
-def _bridged(y: Tensor) -> Tensor:
-    if not y.isnan().any():
-        return y
-    return torch.from_numpy(np.stack([bridged(channel) for channel in as_array(y).T], 1)).to(y)

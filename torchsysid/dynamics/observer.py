@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchsysid.data.spikes import bridged
+from torchsysid.data.gaps import bridged
 from torchsysid.dynamics.rollout import Loop
 from torchsysid.dynamics.scenarios import rms
 from torchsysid.training.loss import RUN
@@ -36,7 +36,7 @@ def error_sizes(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     whole = rms(errors)
     if len(errors) < RUN:
         return whole, whole
-    filled = np.nan_to_num(np.stack([bridged(channel) for channel in errors.T]))
+    filled = np.nan_to_num(bridged(errors).T)
     runs = filled[:, : len(errors) // RUN * RUN].reshape(len(filled), -1, RUN)
     lines = np.linalg.qr(np.vander(np.arange(RUN), 2))[0]
     sizes = (runs - runs @ lines @ lines.T).std(2)

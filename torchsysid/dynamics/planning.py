@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.freerun import LONGEST, FreeRunError, cut
@@ -40,7 +41,9 @@ def free_run_plan(
         epochs: As in `refine`.
         strength: Of the prior.
     """
-    if isinstance(model.regressor, RBFN) and _poles_beyond(model, 1.001):
+    free = model.regressor.free()  # type: ignore[operator]
+    movable = isinstance(model.regressor, RBFN) and "linear" in free and "bias" in free
+    if movable and _poles_beyond(model, 1.001):
         trial = FreeRunError(model, cut(guides, model.lead_in, LONGEST, LONGEST))
         if _strays(trial):
             stabilize(model, 0.95)
@@ -50,7 +53,7 @@ def free_run_plan(
         assign(parameters, torch.where(fixed, prior.mean, flatten(parameters)))
     longest = max(ranks.each(max(map(len, records))))
     # Only Gaussian atoms are bounded, and a linear part that starts unstable may be needed.
-    guarded = prior.directions is None and "linear" in model.regressor.free()  # type: ignore[operator]
+    guarded = prior.directions is None and "linear" in free
     guarded = guarded and not _poles_beyond(model, 1.001 + 0.1 / longest)
 
     def objective(length: int, count: int | None) -> FreeRunError:
@@ -81,7 +84,12 @@ def prior_of(model: DynamicModel, records: Sequence[IOData], strength: float) ->
     if isinstance(regressor, RBFN):
         return regressor.belief(strength)
     assert isinstance(model, NARX) and isinstance(regressor, Expansion)
-    directions, terms = regressor.condense(model.rows(records).preview.X.to(model.mean), MAX_RANK)
+    if "weights" not in regressor.free():
+        affine = flatten(list(regressor.free().values()))
+        return Prior(
+            affine, torch.full_like(affine, 1e-6), torch.zeros_like(affine).long(), strength
+        )
+    directions, terms = _condensed(regressor, model.typical_features(records))
     inverse = torch.linalg.pinv(directions, rtol=1e-14)
     rho = inverse @ flatten(list(regressor.free().values()))
     sizes = torch.zeros_like(rho).index_add_(0, terms, rho.square())[terms]
@@ -89,6 +97,19 @@ def prior_of(model: DynamicModel, records: Sequence[IOData], strength: float) ->
     return Prior(
         torch.zeros_like(directions[:, 0]), precision, terms, strength, directions, inverse
     )
+
+
+def _condensed(regressor: Expansion, X: Tensor) -> tuple[Tensor, Tensor]:
+    """`condense`, except that a frozen bias or linear term stays, and gets no direction."""
+    frozen = {name: p.clone() for name, p in regressor.named_parameters() if not p.requires_grad}
+    directions, terms = regressor.requires_grad_().condense(X, MAX_RANK)
+    moves = torch.cat(
+        [torch.full((p.numel(),), n not in frozen) for n, p in regressor.free().items()]
+    )
+    for name, value in frozen.items():
+        regressor.get_parameter(name).requires_grad_(False).copy_(value)
+    used = directions[moves].any(0)
+    return directions[moves][:, used], terms[used]
 
 
 def _poles_beyond(model: DynamicModel, radius: float) -> bool:

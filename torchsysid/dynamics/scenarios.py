@@ -75,7 +75,7 @@ def _scale(model: DynamicModel) -> np.ndarray:
 def free_run(model: DynamicModel, u: Tensor, y0: Tensor) -> np.ndarray:
     """The model's run; infinite if it fails."""
     try:
-        return model.simulate(u, y0).numpy()
+        return as_array(model.simulate(u, y0))
     except SysIdError:
         return np.full((len(u) - len(y0), model.n_y), np.inf)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,9 +12,9 @@ from torch import Tensor
 
 from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.scaling import Scaling
+from torchsysid.data.screening import screen
 from torchsysid.dynamics.freerun import cut
 from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import count_missing
 from torchsysid.dynamics.observer import WINDOW, Belief, error_sizes, fit_state, observer_gain
 from torchsysid.dynamics.operating import linearize
 from torchsysid.dynamics.rollout import Loop
@@ -48,8 +49,9 @@ class StateSpace(DynamicModel):
         integrator: Whether the last state is a pure integrator, on which no state and no
             nonlinearity depends: a position, say, when the forces depend on speed alone.
         epochs: The most epochs of the final training, as in `refine`.
-        prior: As in `refine`.
+        prior: The strength of the regularisation.
         seed: For the starts that are tried.
+        despike: As in `NARX`.
     """
 
     regressor: RBFN
@@ -69,6 +71,7 @@ class StateSpace(DynamicModel):
         epochs: int | None = None,
         prior: float = 1.0,
         seed: int = 0,
+        despike: bool = True,
     ) -> None:
         super().__init__(RBFN())
         for name, count in {"order": order, "projection": projection, "epochs": epochs}.items():
@@ -81,7 +84,7 @@ class StateSpace(DynamicModel):
         if order > MAX_ORDER:
             raise SettingError(f"order must be at most {MAX_ORDER}, got {order}.")
         self.order, self.n_centers, self.projection = order, n_centers, projection
-        self.integrator = bool(integrator)
+        self.integrator, self.despike = bool(integrator), despike
         self.delay, self.epochs, self.prior, self.seed = delay, epochs, prior, seed
         for name in (*Belief._fields, "gain"):
             self.put(name, self.mean)
@@ -104,19 +107,22 @@ class StateSpace(DynamicModel):
     ) -> Self:
         """Fit to the free-run error of one or several recordings; arguments as in `NARX.fit`."""
         from torchsysid.dynamics.growth import best_start  # which builds on this class
-        from torchsysid.dynamics.refine import refine
+        from torchsysid.dynamics.refine import labelled, total_loss, train_copy, untrained_copy
 
         records = [record.to(device) for record in as_records(data)]
         require_centers(self.n_centers, sum(ranks.each(sum(map(len, records)))))
-        start, lessons = best_start(self, records)
-        options: dict[str, Any] = {"validation": validation, "log_dir": log_dir}
-        trained = refine(
-            start, [*records, *lessons], epochs=self.epochs, prior=self.prior, **options
-        )
-        self.load_state_dict(trained.state_dict())
-        self.trained_on(trained.recordings[: len(records)])
-        self.info["missing"] = sum(ranks.each(sum(map(count_missing, records))))
-        return self.to(records[0].y.device)
+        screened = screen(records, self.despike)
+        start, lessons = best_start(self, screened.clean)
+        everything = replace(screened, measured=[*screened.measured, *lessons])
+        logs = {"validation": validation, "log_dir": log_dir}
+        after = train_copy(start, everything, self.epochs, self.prior, **logs)
+        before = untrained_copy(start, everything, after)
+        refined = total_loss(after.errors, after.beta) <= total_loss(before.errors, after.beta)
+        self.load_state_dict(labelled(after if refined else before, screened, refined).state_dict())
+        self.trained_on(screened.clean)  # which gives `predict` its observer
+        reviewed = screened.reviewed(self.predict)
+        super().trained_on(reviewed.clean, **reviewed.counts())
+        return self.to(screened.clean[0].y.device)
 
     def bind(self, records: Sequence[IOData]) -> Self:
         """Take channels and scaling from the data, and expect whitened states."""

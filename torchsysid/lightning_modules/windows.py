@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
 from torchsysid.data.record import IOData, Records, as_records
-from torchsysid.data.spikes import despike
+from torchsysid.data.screening import screen
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError, SettingError
 from torchsysid.lightning_modules.base import ModelTraining
@@ -21,8 +21,6 @@ from torchsysid.training.board import Channels
 class Windows(lightning.LightningDataModule):
     """Batches `(u, y)` of windows; none spans two recordings or a missing input.
 
-    Spikes in the outputs are served as missing (NaN).
-
     Args:
         train: One or several recordings.
         validation: Likewise; its windows do not overlap.
@@ -30,6 +28,7 @@ class Windows(lightning.LightningDataModule):
         stride: The distance between training windows; by default a quarter of their length.
         batch_size: Windows in a batch, on each rank.
         seed: For the order of the windows, which otherwise depends on the epoch alone.
+        despike: Whether sensor faults in the outputs are served as missing (NaN).
     """
 
     def __init__(
@@ -40,6 +39,7 @@ class Windows(lightning.LightningDataModule):
         stride: int | None = None,
         batch_size: int = 64,
         seed: int = 0,
+        despike: bool = True,
     ) -> None:
         super().__init__()
         for name, count in {"length": length, "stride": stride, "batch_size": batch_size}.items():
@@ -49,8 +49,8 @@ class Windows(lightning.LightningDataModule):
         self.batch_size, self.seed = int(batch_size), int(seed)
         own = as_records(train)
         both = as_records([*own, *(as_records(validation) if validation else [])])
-        screened = [despike(record)[0] for record in both]
-        self.records, self.held = screened[: len(own)], screened[len(own) :]
+        self.records = screen(both[: len(own)], despike).clean
+        self.held = screen(both[len(own) :], despike).clean
 
     def train_dataloader(self) -> DataLoader[Any]:
         return self._loader(self.records, self.stride, shuffle=True)

@@ -3,19 +3,22 @@
 import copy
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import cycle, dropwhile
+from dataclasses import dataclass, field, replace
+from itertools import cycle
 
 import numpy as np
 import torch
 
+from torchsysid.data.gaps import with_slow_outputs_bridged
 from torchsysid.data.record import IOData
+from torchsysid.data.rest import with_longer_rest
 from torchsysid.dynamics.freerun import FreeRunError, cut
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.rehearsal import rehearse
 from torchsysid.dynamics.scenarios import FIT, SHORT, distance, scenarios
 from torchsysid.errors import DataError, DivergenceError, SolverError, SysIdError
 from torchsysid.selection import moves
+from torchsysid.selection.choice import contenders
 from torchsysid.selection.clock import Clock
 from torchsysid.selection.committee import committee
 from torchsysid.selection.labels import label
@@ -24,10 +27,12 @@ from torchsysid.selection.recipe import Recipe
 from torchsysid.selection.sweep import Sweep
 from torchsysid.selection.trial import Candidate, epoch_work, parameter_count
 from torchsysid.support.threads import spread
+from torchsysid.validation.summary import keep_baseline
 
 Entry = tuple[Candidate, DynamicModel]  # a model and the candidate that it comes from
 
 MEMBER_EPOCHS, OUTSIDER_EPOCHS = 20, 40
+BASELINE_EPOCHS = 10  # for a linear model that has converged on most of the data already
 RUNAWAY = 30  # standard deviations of error at which a run has diverged
 LESSONS, EXAMS = 8, 3  # scenarios to train on, and to choose by
 PUPIL_CENTERS, PUPIL_PROJECTION = 12, 3
@@ -39,41 +44,67 @@ class Finisher:
 
     Attributes:
         budget: The nominal core-seconds that it may spend.
-        records: The data as it was given; `guides` is the same without spikes.
+        guides: The data, without spikes.
         log_dir: Where the last training writes TensorBoard logs.
+        passed_over: Why each candidate that ranks above the chosen one was not taken.
     """
 
     proposer: Proposer
     budget: float
-    records: list[IOData]
     guides: list[IOData]
     clock: Clock
     log_dir: str | os.PathLike[str] | None
+    passed_over: dict[Candidate, str] = field(default_factory=dict)
 
     def finish(self, ranked: Sequence[Candidate]) -> DynamicModel:
         """The model to return."""
-        sweep = Sweep(ranked, self.proposer.holdout)
-        order = [*dropwhile(lambda candidate: sweep.odd(candidate.models[0]), ranked)] or ranked
+        chosen, model = self._choose(ranked)
+        label(model, chosen, ranked, self.passed_over, self.proposer, self.guides)
+        if chosen.recipe.family == "linear":
+            keep_baseline(model, model)
+        elif linear := self.proposer.ranked("linear"):
+            keep_baseline(model, self._baseline(linear[0]))
+        return model
+
+    def _choose(self, ranked: Sequence[Candidate]) -> Entry:
+        sweep, order = Sweep(ranked, self.proposer.holdout), contenders(ranked)
+        ahead = [candidate for candidate in order if candidate.recipe.family != "linear"]
+        for candidate in set(ranked) - set(order):
+            self.passed_over[candidate] = "within chance of a linear model"
         for place, candidate in enumerate(order):
+            if candidate in ahead and candidate is not order[-1] and sweep.odd(candidate.models[0]):
+                self.passed_over[candidate] = "parts from its rivals at other amplitudes"
+                continue
             options = [(candidate, model) for model in candidate.models]
             try:
                 if not self.clock.expired():
-                    options.insert(0, self._refit(order[place:]))
+                    options.insert(0, self._refit(ahead[place:] or order[place:]))
             except KeyboardInterrupt:
                 self.clock.interrupted = True
             except SysIdError:
                 pass
             for origin, model in options:
-                sound = model in candidate.models or not sweep.odd(model)
+                sound = model in candidate.models or candidate not in ahead or not sweep.odd(model)
                 if sound and _bounded(model, self.guides, self.proposer.holdout.window):
-                    return label(model, origin, ranked, self.proposer, self.records, self.guides)
+                    for other in order[place : order.index(origin)]:
+                        self.passed_over[other] = "further from the average of the best models"
+                    return origin, model
+            self.passed_over[candidate] = "diverges on the data"
         raise SolverError("Every candidate diverges on the data. Pin fewer choices.")
+
+    def _baseline(self, linear: Candidate) -> DynamicModel:
+        """The best linear candidate, fitted to all the data that the search has used."""
+        model, holdout = copy.deepcopy(linear.models[0]), self.proposer.holdout
+        data = holdout.sample if holdout.excerpted else self.guides
+        if model.n_u and not (holdout.excerpted or self.clock.expired()):
+            rehearse(model, [*map(with_longer_rest, data)], BASELINE_EPOCHS, linear.recipe.prior)
+        return model.trained_on(data)
 
     def _refit(self, ranked: Sequence[Candidate]) -> Entry:
         best, holdout = ranked[0], self.proposer.holdout
         model = copy.deepcopy(best.models[0])
         if not model.n_u:
-            model.regressor.fit_rows(model.rows(self.guides))
+            model.regressor.fit_rows(model.rows([*map(with_slow_outputs_bridged, self.guides)]))
             return best, model
         members = [best] if holdout.excerpted else committee(ranked)
         if len(members) > 1 or (holdout.short and best.recipe.network):
@@ -151,6 +182,7 @@ class Finisher:
         self, entries: list[Entry], data: list[IOData], share: float, most: int, last: bool = False
     ) -> None:
         """Train for at most `most` epochs, within a `share` of the budget."""
+        data = [with_longer_rest(record) for record in data]
         epochs = int(np.clip(share * self.budget / (self._cost(entries, data) or 1), 2, most))
 
         # A long record drowns the prior, which alone shapes the model beyond the record's range.

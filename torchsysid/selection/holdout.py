@@ -1,5 +1,6 @@
 """Which parts of the training data are held out, and how a model is scored on them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,6 +13,7 @@ from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
 from torchsysid.dynamics.freerun import cut
 from torchsysid.dynamics.model import DynamicModel
+from torchsysid.dynamics.refine import CHARGE
 from torchsysid.dynamics.scenarios import SHORT
 from torchsysid.errors import DataError
 from torchsysid.support.checks import as_array
@@ -20,6 +22,7 @@ FOLDS = 4
 LONGEST_BLOCK = 6000
 EXCERPT, PIECE = 10_000, 2500  # of the data that the search trains on
 SHORTEST_CYCLE = 200
+MOVES_KEPT = 10  # an input counts as still if its range shrinks by more than this factor
 FORECAST = 5  # steps ahead at which a model without inputs is scored
 
 
@@ -32,11 +35,16 @@ class Block(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """Data to train on, the part of it that the search uses, and the blocks left out."""
+    """Data to train on, the part of it that the search uses, and the blocks left out.
+
+    Attributes:
+        seen: Whether the blocks are trained on after all, because the inputs only move in them.
+    """
 
     train: list[IOData]
     excerpt: list[IOData]
     held: list[Block]
+    seen: bool
 
 
 @dataclass(frozen=True)
@@ -109,7 +117,12 @@ class Holdout:
             ahead = model.simulate(run.u, run.y[:n]) if run.n_u else model.predict(run, FORECAST)
             ahead = ahead[start - stop :]
             parts[-1][-len(ahead) :] = as_array(run.y[-len(ahead) :] - ahead) / self.scale
-        return np.concatenate(parts)
+        if not fold.seen:
+            return np.concatenate(parts)
+        # Errors on training data flatter, by a share that grows with the parameters.
+        parameters = sum(parameter.numel() for parameter in model.parameters())
+        values = model.n_y * sum(map(len, fold.excerpt))
+        return np.concatenate(parts) * math.exp(min(CHARGE * parameters / values, 10) / 2)
 
 
 def _period(record: IOData) -> int | None:
@@ -142,5 +155,14 @@ def _fold(records: Sequence[IOData], ranges: Sequence[Sequence[int]]) -> Fold:
         train.append(record[at:])
         offset += len(record)
     train = [piece for piece in train if len(piece) > 2]
+    # No model could predict the effect of a step that it has never seen the like of.
+    moves = _moves(records)
+    seen = bool(moves.any() and (_moves(train) <= moves / MOVES_KEPT).all())
+    train = list(records) if seen else train
     small = sum(map(len, train)) <= 2 * EXCERPT
-    return Fold(train, train if small else cut(train, 0, PIECE, EXCERPT), held)
+    return Fold(train, train if small else cut(train, 0, PIECE, EXCERPT), held, seen)
+
+
+def _moves(records: Sequence[IOData]) -> np.ndarray:
+    """For each input, the widest range that it covers within one record."""
+    return np.max([as_array(record.u.amax(0) - record.u.amin(0)) for record in records], 0)

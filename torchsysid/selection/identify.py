@@ -10,7 +10,7 @@ import torch
 
 from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData, Records, as_records
-from torchsysid.data.spikes import despike
+from torchsysid.data.screening import screen
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import SolverError
 from torchsysid.selection.clock import SEARCH_SHARE, Clock
@@ -43,6 +43,7 @@ def identify(
     projection: int | None = None,
     degree: int | None = None,
     prior: float | None = None,
+    despike: bool = True,
     progress: bool | None = None,
     log_dir: str | os.PathLike[str] | None = None,
     device: Any = None,
@@ -67,7 +68,8 @@ def identify(
         feedthrough: Whether `y[k]` may depend on `u[k]`.
         n_centers: Of an RBFN or a state-space model, as is `projection`.
         degree: Of a polynomial.
-        prior: As in `refine`.
+        prior: The strength of the regularisation.
+        despike: Whether sensor spikes and a logger's marks, such as -9999, count as missing.
         progress: Whether to show a progress bar; by default, on a terminal.
         log_dir: Where to write TensorBoard logs of the final training.
         device: Where the model should end up; by default where the data is. The search is a
@@ -82,10 +84,11 @@ def identify(
     given = as_records(data)
     records = [record.to("cpu") for record in given]
     clock = Clock(time_limit)
-    with torch.inference_mode(False), workers() as pool:
-        screened = [despike(record) for record in records]
-        guides = [record for record, _ in screened]
+    with torch.inference_mode(False), workers() as pool, np.errstate(all="ignore"):
+        screened = screen(records, despike)
+        guides = screened.clean
         holdout = Holdout.of(guides, max_warmup)
+        pins.require_samples(max(map(len, holdout.records)))
         budget = min(effort * _budget(guides), PACE * (time_limit or math.inf))
         searching = budget * SEARCH_SHARE * _budget(holdout.records) / _budget(guides)
         proposer = Proposer(holdout, pins, _dead_times(holdout, pins), searching, seed)
@@ -106,11 +109,13 @@ def identify(
                 )
             bar.set_postfix_str("fitting the best to all the data")
             left = budget - searching
-            model = Finisher(proposer, left, records, guides, clock, log_dir).finish(ranked)
+            screened = screened.reviewed(ranked[0].models[0].predict)
+            model = Finisher(proposer, left, screened.clean, clock, log_dir).finish(ranked)
     stopped = (
         "interrupted" if clock.interrupted else "time limit" if clock.cut_in else search.reason
     )
-    model.info.update(stopped=stopped, spikes=sum(count for _, count in screened))
+    model.despike = despike
+    model.info.update(stopped=stopped, **screened.counts())
     return model.to(device or given[0].y.device)
 
 
@@ -126,7 +131,4 @@ def _dead_times(holdout: Holdout, pins: Pins) -> tuple[int, ...]:
     records = holdout.sample
     if pins.lags or not records[0].n_u:
         return ()
-    longest = min(max(map(len, records)) // 10, 600 // records[0].n_u, 200)
-    if pins.max_warmup is not None:
-        longest = min(longest, max(pins.max_warmup - 2, 0))
-    return dead_times(records, longest)
+    return dead_times(records, None if pins.max_warmup is None else max(pins.max_warmup - 2, 0))

@@ -1,6 +1,6 @@
 """What the chosen model says about itself and about the search."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ import torch
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.freerun import FreeRunError, cut
 from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX, count_missing
+from torchsysid.dynamics.narx import NARX
 from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.regressors.rbfn import RBFN
 from torchsysid.selection.proposals import Proposer
@@ -22,8 +22,8 @@ def label(
     model: DynamicModel,
     chosen: Candidate,
     ranked: Sequence[Candidate],
+    passed_over: Mapping[Candidate, str],
     proposer: Proposer,
-    records: list[IOData],
     guides: list[IOData],
 ) -> DynamicModel:
     """Make the model's settings and `info` describe it."""
@@ -34,28 +34,32 @@ def label(
     if isinstance(model, StateSpace):
         model.projection = net.projection.shape[1] or None
     elif isinstance(model, NARX):
-        model.despike = True
         if isinstance(net, RBFN):
             net.project = net.projection.shape[1] or True
         else:
-            net.center_terms(model.rows(guides).preview.X)
+            net.center_terms(model.typical_features(guides))
     errors = FreeRunError(model, cut(guides, model.lead_in)).residuals()
     failed = [candidate for candidate in proposer.results if not candidate.models]
     best: dict[Recipe, Candidate] = {}
     for candidate in (*ranked, *failed):
         best.setdefault(candidate.recipe, candidate)
-    rows = [_row(c, proposer, recipe == chosen.recipe) for recipe, c in best.items()]
+    rows, above = [], True
+    for recipe, candidate in best.items():
+        above = above and recipe != chosen.recipe
+        reason = passed_over.get(candidate, "") if above else ""
+        reason = reason if candidate.models else "failed, or far behind on its first test"
+        marks = {"chosen": recipe == chosen.recipe, "passed_over": reason}
+        rows.append(_row(candidate, proposer) | marks)
     return model.trained_on(
         guides,
         family=chosen.recipe.family,
         held_out_rmse=(chosen.rmse * proposer.holdout.scale).tolist(),
         candidates=rows,
-        missing=sum(map(count_missing, records)),
         downweighted=int((errors.square() > beta_floor(errors)).any(1).sum()),
     )
 
 
-def _row(candidate: Candidate, proposer: Proposer, chosen: bool) -> dict[str, Any]:
+def _row(candidate: Candidate, proposer: Proposer) -> dict[str, Any]:
     recipe, model = candidate.recipe, next(iter(candidate.models), None)
     if recipe.hidden:
         structure = f"order {recipe.order}" + ", integrator" * recipe.integrator
@@ -75,5 +79,4 @@ def _row(candidate: Candidate, proposer: Proposer, chosen: bool) -> dict[str, An
         "prior": recipe.prior,
         "parameters": model and parameter_count(model),
         "held_out_nrmse": model and float(candidate.rmse.mean()),
-        "chosen": chosen,
     }

@@ -18,6 +18,7 @@ from torchsysid.selection.trial import Candidate, Job, epoch_work
 ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32)
 MAX_CENTERS, MAX_PROJECTION, MAX_DEGREE, MAX_MONOMIALS, MAX_TERMS = 40, 6, 5, 170, 8
 LINEAR_SHARE, SURVEY_SHARE = 0.3, 0.6  # of the budget, by which these phases end
+PLAIN_DELAY = 10  # samples after a step, beyond which no lag is mistaken for a dead time
 SIZES = {"rbfn": (6, 2), "polynomial": (3, 0)}  # the first `size` and `projection` of a family
 
 
@@ -139,7 +140,12 @@ class Proposer:
 
     def _confirm_delays(self) -> Iterator[Job | None]:
         """Under a slow input, lag looks like dead time. Keep it only if it is clearly better."""
-        prompt = tuple(min(delay, 1) for delay in self.delays)
+        u = max(self.holdout.sample, key=len).u
+        stepping = ((u[1:] == u[:-1]).double().mean(0) > 0.5).tolist()
+        prompt = tuple(
+            delay if steps and delay > PLAIN_DELAY else min(delay, 1)
+            for delay, steps in zip(self.delays, stepping, strict=True)
+        )
         for order in (1, 2, 3):
             for delays in (prompt, self.delays):
                 yield from self._fresh(Recipe("linear", order, delays, order + 1))

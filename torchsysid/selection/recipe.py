@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from torchsysid.data.lags import Lags
-from torchsysid.errors import SettingError
+from torchsysid.dynamics.statespace import MAX_ORDER
+from torchsysid.errors import DataError, SettingError
+from torchsysid.regressors.start import SVR_ROWS
 from torchsysid.support.checks import require_choice, require_count, require_positive
 
 FAMILIES = (
@@ -81,6 +83,10 @@ class Pins:
         for name in ("projection", "degree"):
             require_count(name, getattr(self, name))
         require_positive("prior", self.prior, or_zero=True)
+        if (self.order or 0) > MAX_ORDER:
+            raise SettingError(f"order must be at most {MAX_ORDER}, got {self.order}.")
+        if (self.n_centers or 0) > SVR_ROWS:
+            raise SettingError(f"n_centers must be at most {SVR_ROWS}, got {self.n_centers}.")
         if not isinstance(self.lags, Lags | None):
             raise SettingError(f"lags must be a tsi.Lags, got {self.lags!r}.")
         if self.lags and (self.order, self.delay, self.feedthrough) != (None,) * 3:
@@ -89,6 +95,18 @@ class Pins:
             raise SettingError(f"{self.lags} needs more than max_warmup={self.max_warmup}.")
         if not self.families():
             raise SettingError("No model family suits all the pinned choices. Pin fewer.")
+
+    def require_samples(self, consecutive: int) -> None:
+        """Refuse pins that reach further back than the longest stretch of the data."""
+        delays = self.delay if isinstance(self.delay, list | tuple) else [self.delay or 0]
+        for samples in delays:
+            require_count("delay", samples, least=0)
+        reach = self.lags.largest if self.lags else max([self.order or 0, *delays])
+        if reach >= consecutive:
+            raise DataError(
+                f"The pinned order, delay or lags reach {reach} samples back, but the longest "
+                f"stretch of the data has {consecutive}."
+            )
 
     def families(self) -> list[str]:
         """The families that are asked for, and to which every pin applies."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from torchsysid.data.gaps import with_slow_outputs_bridged
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.growth import linear_model
 from torchsysid.dynamics.model import DynamicModel
@@ -160,6 +161,7 @@ class Trial:
             blank.bind(self.holdout.records)
             return linear_model(blank, records, partial(self._train, records))
         lags = self.pins.lags_of(recipe, records[0].input_names)
+        records = [with_slow_outputs_bridged(record) for record in records]  # for the start only
         if recipe.family in ("linear", "rbfn"):
             model = network(recipe, lags, records, self.stop)
             cost = ONE_STEP_EPOCHS * epoch_work(model, min(sum(map(len, records)), 4000))

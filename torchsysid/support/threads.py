@@ -9,6 +9,7 @@ from itertools import chain, islice
 from threading import Lock, local
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from torchsysid.support.environment import kept_environment
@@ -33,6 +34,7 @@ def _blas() -> ThreadpoolController:
 def _become_worker() -> None:
     _thread.is_worker = True
     torch.set_num_threads(1)
+    np.seterr(all="ignore")  # a trial run that overflows is found by its values, and is no news
 
 
 @contextmanager

@@ -38,9 +38,8 @@ class Descent(FittedModule):
         beta = self.annealing.advance(sample, state["calm"] > 0, objective.serial)
         loss = _Loss(objective, beta, residuals)
         if plan.prior is not None:
-            pull = (sample * (1 + sample.square() / beta).rsqrt()).nan_to_num(0.0)
-            variance = float(pull.square().mean()) * (redundancy(pull) if objective.serial else 1)
-            first, noise = not len(self.precision), plan.prior.strength * variance
+            noise = plan.prior.strength * noise_level(objective, sample, beta)
+            first = not len(self.precision)
             precision = plan.prior.precision if first else self.precision
             self.precision = loss.add(plan.prior, precision, noise, revisions=3 if first else 1)
         optimizer.step(closure=loss.quadratic)
@@ -63,12 +62,25 @@ class Descent(FittedModule):
         return self._known
 
 
-def descend(plan: Plan) -> None:
-    """Run a plan with no Trainer around it, as searches do: they run many at once, on threads."""
-    descent = Descent(Annealing(power=2))
+def descend(plan: Plan) -> dict[str, Any]:
+    """Run a plan with no Trainer around it, as searches do: they run many at once, on threads.
+
+    Returns:
+        The number of `epochs`, and the final `beta`.
+    """
+    descent, epochs = Descent(Annealing(power=2)), 0
     optimizer = LevenbergMarquardt(plan.objective(0).parameters)
     while not descent.facts["done"]:
         descent.epoch(plan, optimizer)
+        epochs += 1
+    return {"epochs": epochs, "beta": descent.annealing.beta.tolist()}
+
+
+def noise_level(objective: Objective, sample: Tensor, beta: Tensor) -> float:
+    """The weighted mean square of the measured errors, times how often each is repeated."""
+    weighted = sample * (1 + sample.square() / beta).rsqrt()
+    variance = float(weighted.square().nanmean().nan_to_num(0.0))
+    return variance * (redundancy(weighted) if objective.serial else 1)
 
 
 def redundancy(errors: Tensor) -> float:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 LOOSEST, TIGHTEST = 1e-6, 1e6
+REVISIONS = 6  # that take a learnt precision from its first guess to where training left it
 
 
 class Prior(NamedTuple):
@@ -53,3 +54,24 @@ class Prior(NamedTuple):
         sums = parts.new_zeros(len(parts) + 1, 2).index_add_(0, self.groups, parts)[self.groups]
         wanted = (sums[:, 0] / sums[:, 1]).nan_to_num(TIGHTEST).clamp(precision / 5, precision * 5)
         return torch.where(self.groups > 0, wanted.clamp(LOOSEST, TIGHTEST), precision)
+
+    def effective(self, parameters: Tensor, normal: Tensor, noise: float) -> float:
+        """MacKay's count of the parameters that the data determines, and not this prior.
+
+        Args:
+            parameters: Trained ones, flattened.
+            normal: Their normal equations, as an `Objective` gives them.
+            noise: The errors' variance, before it is multiplied by `strength`.
+        """
+        curvature, descent = normal[:-1, :-1], normal[-1, :-1]
+        precision, offset, noise = (
+            self.precision,
+            self.coordinates(parameters),
+            self.strength * noise,
+        )
+        for _ in range(REVISIONS if noise and self.groups.any() else 0):
+            precision = self.revised(precision, offset, curvature, descent, noise)
+        free = precision.isfinite()
+        spread = (noise * precision[free] + 1e-100).rsqrt()
+        ratios = torch.linalg.eigvalsh(curvature[free][:, free] * spread * spread[:, None])
+        return float((ratios.clamp(min=0) / (1 + ratios.clamp(min=0))).sum())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchsysid.data.gaps import with_slow_outputs_bridged
 from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.model import DynamicModel
@@ -71,7 +72,8 @@ def _structures(model: DynamicModel, samples: int, warmup: int) -> list[Lags]:
 
 def _stages(lags: Lags, pieces: Sequence[IOData], work: float) -> Iterator[NARX]:
     """The one-step fit, and then the same after training on the free-run error."""
-    linear = NARX(RBFN(n_centers=0, epochs=0), lags, despike=False).fit(pieces)
+    linear = NARX(RBFN(n_centers=0, epochs=0), lags, despike=False)
+    linear.fit([with_slow_outputs_bridged(piece) for piece in pieces])
     driven = linear.n_u and linear.wiring().live
     if driven:
         stabilize(linear, 1.0)

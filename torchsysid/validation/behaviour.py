@@ -5,16 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX
 from torchsysid.errors import SolverError
-from torchsysid.kernels import Linear
 from torchsysid.regressors.expansion import Expansion
 from torchsysid.support.checks import as_array
-from torchsysid.validation.region import Region
+from torchsysid.validation.summary import Summary
 
 STATIC_POINTS = 27  # over all inputs, but at least 7 for each
 LONGEST_STEP = 1000
@@ -22,7 +20,10 @@ LONGEST_STEP = 1000
 
 @dataclass(frozen=True)
 class StepResponse:
-    """The outputs' change, `(samples, n_y)`, after one input steps `up` or `down` by `size`."""
+    """The outputs' change, `(samples, n_y)`, after one input steps `up` or `down` by `size`.
+
+    A switch only steps up, from 0 to 1.
+    """
 
     input: str
     size: float
@@ -46,7 +47,7 @@ class StaticCurve:
 
 @dataclass(frozen=True)
 class TermCurve:
-    """An additive term's contribution `y` to each output, at the values `x` of its regressor."""
+    """The change `y` in each output as one regressor goes from its mean to the values `x`."""
 
     regressor: str
     x: np.ndarray
@@ -71,11 +72,14 @@ class Behaviour:
     terms: list[TermCurve]
 
 
-def behaviour(model: DynamicModel, region: Region | None, fallback: Tensor) -> Behaviour:
-    """Probe the model within the range of its training data."""
+def behaviour(model: DynamicModel, summary: Summary, fallback: Tensor) -> Behaviour:
+    """Probe the model within the range of its training data. A switch is only ever 0 or 1."""
+    region, excitation = summary.region, summary.experiment.excitation if summary.experiment else []
+    switches = [i for i, each in enumerate(excitation) if each.switch]
     mean, std = as_array(model.mean), as_array(model.std)
     low, high = (mean - 2 * std, mean + 2 * std) if region is None else (region.low, region.high)
-    u, settles = model.mean[model.n_y :], None
+    u, settles = model.mean[model.n_y :].clone(), None
+    u[switches] = 0
     try:
         state, settles = model.steady_state(u).state, True
     except SolverError:
@@ -84,11 +88,14 @@ def behaviour(model: DynamicModel, region: Region | None, fallback: Tensor) -> B
         state = fallback
     steps, static = [], []
     for i, at in enumerate(range(model.n_y, len(mean))):
-        if high[at] > low[at]:
-            steps.append(_step(model, state, u, i, min(std[at], (high[at] - low[at]) / 2)))
-            if settles:
-                values = np.linspace(low[at], high[at], max(STATIC_POINTS // model.n_u, 7))
-                static.append(_static(model, u, i, values))
+        if not high[at] > low[at]:
+            continue
+        size, points = min(std[at], (high[at] - low[at]) / 2), max(STATIC_POINTS // model.n_u, 7)
+        if i in switches:
+            size, points = 1.0, 2
+        steps.append(_step(model, state, u, i, size, both_ways=i not in switches))
+        if settles:
+            static.append(_static(model, u, i, np.linspace(low[at], high[at], points)))
     return Behaviour(settles, _radius(model, u, state), steps, static, [*_terms(model, low, high)])
 
 
@@ -96,13 +103,16 @@ def _radius(model: DynamicModel, u: Tensor, state: Tensor) -> float:
     with suppress(RuntimeError):
         local = model.linearize(u, state)
         if local.A.isfinite().all():
-            return float(np.abs(local.poles.numpy(force=True)).max(initial=0))
+            live = model.wiring().live  # the other states are past inputs, with poles at zero
+            return float(np.abs(np.linalg.eigvals(as_array(local.A)[:live, :live])).max(initial=0))
     return np.nan
 
 
-def _step(model: DynamicModel, state: Tensor, u: Tensor, index: int, size: float) -> StepResponse:
+def _step(
+    model: DynamicModel, state: Tensor, u: Tensor, index: int, size: float, both_ways: bool
+) -> StepResponse:
     inputs = u.repeat(3, LONGEST_STEP if model.built_in else LONGEST_STEP // 5, 1)
-    inputs[..., index] += size * u.new_tensor([[0], [1], [-1]])
+    inputs[..., index] += size * u.new_tensor([[0], [1], [-1 if both_ways else 0]])
     runs = as_array(model._run(state.expand(3, -1), inputs))
     change = runs[1:] - runs[0]
     change[~(np.abs(change) < 1e6 * as_array(model.std[: model.n_y]))] = np.nan
@@ -125,11 +135,13 @@ def _static(model: DynamicModel, u: Tensor, index: int, values: np.ndarray) -> S
 def _terms(model: DynamicModel, low: np.ndarray, high: np.ndarray) -> Iterator[TermCurve]:
     if not (isinstance(model, NARX) and isinstance(model.regressor, Expansion)):
         return
-    features, outputs = model._scalings()
-    for index, term in enumerate(model.regressor.fitted_kernel.terms):
-        if len(term.columns) == 1 and not isinstance(term, Linear):
-            channel = model.taps[term.columns[0]].channel
-            x = np.linspace(low[channel], high[channel], 100)
-            rows = features.apply(torch.from_numpy(x).to(model.mean)[:, None])
-            y = as_array(model.regressor.term(index)(rows) * outputs.scale)
-            yield TermCurve(model.regressor_names[term.columns[0]], x, y)
+    (features, outputs), terms = model._scalings(), model.regressor.fitted_kernel.terms
+    curved = [t.columns[0] for t in terms if len(t.columns) == 1 and not t.is_linear]
+    typical = model.mean[model.channels]
+    for column in dict.fromkeys(curved):
+        # Terms on one regressor can cancel each other, so only their sum means something.
+        channel = model.taps[column].channel
+        x, rows = np.linspace(low[channel], high[channel], 100), typical.repeat(101, 1)
+        rows[1:, column] = rows.new_tensor(x)
+        y = as_array(model.regressor(features.apply(rows)) * outputs.scale)
+        yield TermCurve(model.regressor_names[column], x, y[1:] - y[0])

@@ -50,7 +50,7 @@ class Calibration(NamedTuple):
 
 
 def calibrate(
-    model: DynamicModel, records: Sequence[IOData], baseline: NARX | None
+    model: DynamicModel, records: Sequence[IOData], baseline: DynamicModel | None
 ) -> tuple[Calibration, Regressor | None]:
     """The calibration and, if the model has one, the stand-in whose parameters it describes."""
     warmup = default_warmup(model, records)

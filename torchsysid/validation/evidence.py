@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchsysid.data.record import IOData
-from torchsysid.data.spikes import despike
+from torchsysid.data.gaps import usual_spacing
+from torchsysid.data.screening import Screened
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError
-from torchsysid.metrics import bfr, nrmse, rmse
+from torchsysid.metrics import rmse
 from torchsysid.support.checks import as_array
 from torchsysid.validation.correlation import (
     LAGS,
@@ -29,6 +29,7 @@ FREE_RUN, SCREENED, ONE_STEP = "free-run", "free-run without outliers", "1-step"
 STEPS, ORIGINS = 50, 1000  # the longest horizon, and the number of runs that measure it
 PREDICTED_PIECES = 8  # the longest ones; estimating the state in each has a fixed cost
 BAND_WORK = 2e7  # samples × outputs × parameters that get a band
+ABOVE_NOISE = 2  # times a record's white noise, from which its error is the model's
 JOIN = 10  # samples between two excursions that make them one
 
 
@@ -63,7 +64,10 @@ class Run:
 
 
 class Score(NamedTuple):
-    """One output's error in one kind of prediction, and the linear model's; see `tsi.metrics`."""
+    """One output's error in one kind of prediction, and the linear model's; see `tsi.metrics`.
+
+    The NRMSE and the fit compare it with the variation within each record.
+    """
 
     output: str
     kind: str
@@ -83,7 +87,10 @@ class Horizon(NamedTuple):
 
 
 class Residuals(NamedTuple):
-    """One output's tests: each residual against itself, and the free-run one against inputs."""
+    """One output's tests: each residual against itself, and the free-run one against inputs.
+
+    An input's entry is the test against its square if only that one fails.
+    """
 
     free_run: Correlation | None
     one_step: Correlation | None
@@ -112,18 +119,16 @@ class Excursion(NamedTuple):
     samples: int
 
 
-def simulate_all(
-    model: DynamicModel, summary: Summary, records: Sequence[IOData], warmup: int
-) -> Run:
+def simulate_all(model: DynamicModel, summary: Summary, data: Screened, warmup: int) -> Run:
     """Run the model and its baseline through every stretch without missing inputs."""
-    pieces = split(records, warmup)
+    records, pieces = data.measured, split(data.clean, warmup)
     if not pieces:
         raise DataError(
             f"No stretch of the data without missing inputs has a measured output after the "
             f"{warmup} samples of the warmup. Pass a longer record, or a shorter warmup=."
         )
     u, y = (np.concatenate([as_array(getattr(r, side)) for r in records]) for side in "uy")
-    screened = np.concatenate([as_array(despike(record)[0].y) for record in records])
+    screened = np.concatenate([as_array(record.y) for record in data.clean])
     simulated, linear, reach = np.full((3, *y.shape), np.nan)
     calibration = summary.calibration
     budget = int(BAND_WORK / (model.n_y * (len(calibration.root) + 1))) if calibration else 0
@@ -152,35 +157,60 @@ def predict_all(
         return predicted, np.full((steps, measured.shape[1]), np.nan)
     for start, piece in pieces:
         span = slice(start, start + len(piece))
-        screened = piece._with(piece.u, piece.y.new_tensor(measured[span]))
-        first, later = ahead(model, screened, warmup, steps, 1 + ORIGINS * len(piece) // total)
+        first, later = ahead(model, piece, warmup, steps, 1 + ORIGINS * len(piece) // total)
         predicted[span][warmup:] = measured[span][warmup:] - first
         errors.append(later)
     return predicted, rms(np.concatenate(errors))
 
 
 def scores(
-    names: Sequence[str], kind: str, measured: np.ndarray, own: np.ndarray, linear: np.ndarray
+    names: Sequence[str], kind: str, run: Run, own: np.ndarray, linear: np.ndarray
 ) -> list[Score]:
     """Score both models on the samples that the first has predicted."""
-    measured = np.where(np.isnan(own), np.nan, measured)
-    pairs = (rmse, own), (nrmse, own), (bfr, own), (rmse, linear), (bfr, linear)
-    columns = [metric(measured, modelled).tolist() for metric, modelled in pairs]
-    return [Score(name, kind, *row) for name, *row in zip(names, *columns, strict=True)]
+    measured = np.where(np.isnan(own), np.nan, run.measured if kind == FREE_RUN else run.screened)
+    variation = rms(np.concatenate([_centred(y) for y in np.split(measured, run.starts[1:])]))
+    errors = np.array([as_array(rmse(measured, modelled)) for modelled in (own, linear)])
+    relative = np.where(errors == 0, 0, errors / variation)
+    fits = 100 * np.maximum(1 - relative, 0)
+    rows = np.array([errors[0], relative[0], fits[0], errors[1], fits[1]]).T.tolist()
+    return [Score(name, kind, *row) for name, row in zip(names, rows, strict=True)]
+
+
+def failed_records(run: Run) -> list[tuple[int, int]]:
+    """Of several records, each record and output of which over half of the variation is missed."""
+    failed = []
+    measured = np.where(np.isnan(run.simulated), np.nan, run.screened)
+    parts = (np.split(signal, run.starts[1:]) for signal in (measured, measured - run.simulated))
+    for record, (y, errors) in enumerate(zip(*parts, strict=True)):
+        missed, white_noise = rms(_centred(errors)), rms(np.diff(errors, axis=0)) / 2**0.5
+        fails = (missed > rms(_centred(y)) / 2) & (missed > ABOVE_NOISE * white_noise)
+        failed += [(record, int(output)) for output in np.flatnonzero(fails)]
+    return failed if len(run.starts) > 1 else []
+
+
+def _centred(y: np.ndarray) -> np.ndarray:
+    return y - np.nansum(y, 0) / (~np.isnan(y)).sum(0)
 
 
 def residual_tests(model: DynamicModel, run: Run, predicted: np.ndarray) -> list[Residuals]:
-    """The correlation tests of each output. No pair of samples spans two records."""
+    """The correlation tests of each output. Up to lag 25, no pair of samples spans two records."""
 
     def apart(signals: np.ndarray) -> Iterator[Signal]:
         return map(Signal, np.insert(signals, run.starts[1:].repeat(LAGS), np.nan, 0).T)
 
-    inputs, n_y, tests = dict(zip(model.input_names, apart(run.u), strict=True)), model.n_y, []
+    inputs = dict(zip(model.input_names, apart(run.u), strict=True))
+    squares = {name: u.squared() for name, u in inputs.items()}
+    n_y, cross_tests, tests = model.n_y, 2 * model.n_y * model.n_u, []
     pairs = zip(apart(run.screened - run.simulated), apart(run.screened - predicted), strict=True)
     for free, one_step in pairs:
-        traces = {k: cross_correlation(free, u, n_y * model.n_u) for k, u in inputs.items()}
-        found = {name: test for name, test in traces.items() if test}
-        tests.append(Residuals(autocorrelation(free, n_y), autocorrelation(one_step, n_y), found))
+        traces = {}
+        for name in inputs:
+            both = (cross_correlation(free, u[name], cross_tests) for u in (inputs, squares))
+            if found := [test for test in both if test]:
+                traces[name] = max(found, key=lambda test: test.significant)
+        spacing = usual_spacing(free.values)
+        own = autocorrelation(free, n_y, spacing), autocorrelation(one_step, n_y, spacing)
+        tests.append(Residuals(*own, traces))
     return tests
 
 

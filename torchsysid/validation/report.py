@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from torchsysid.data.record import Records
+from torchsysid.data.screening import screen
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import SettingError
 from torchsysid.support import ranks
@@ -21,13 +22,19 @@ from torchsysid.support.files import replacing
 from torchsysid.validation import evidence
 from torchsysid.validation.behaviour import Behaviour, behaviour
 from torchsysid.validation.evidence import FREE_RUN, ONE_STEP, SCREENED
+from torchsysid.validation.experiment import Experiment
 from torchsysid.validation.runs import default_warmup, first_state, split
 from torchsysid.validation.summary import summary_of
-from torchsysid.validation.text import aligned, described
+from torchsysid.validation.text import aligned, described, is_linear
 from torchsysid.validation.verdict import Finding, judge
 
 SUFFIXES = (".html", ".htm", ".json")
-_PARTS = {"baseline": "linear model", "calibration": "band", "region": "check of the input's range"}
+_PARTS = {
+    "baseline": "linear model",
+    "calibration": "band",
+    "region": "check of the input's range",
+    "experiment": "check of the training experiment",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,6 +43,9 @@ class Report:
 
     Attributes:
         model: The model's kind and size in words; `baseline` is the linear model's.
+        linear: Whether the model itself is linear.
+        training: What its training data could show, if that is known; `testing` likewise.
+        failed_records: Each `(record, output)` that the model misses much of, by position.
         warmup: The samples at the start of each stretch that only fix the state.
         scored: The number of samples after those, and `banded` how many of them have a band.
         diverged: The record and sample at which the free run is lost, if it is.
@@ -47,6 +57,7 @@ class Report:
 
     model: str
     baseline: str | None
+    linear: bool
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     dt: float | None
@@ -60,6 +71,9 @@ class Report:
     residuals: list[evidence.Residuals]
     outliers: list[evidence.Outlier]
     excursions: list[evidence.Excursion]
+    failed_records: list[tuple[int, int]]
+    training: Experiment | None
+    testing: Experiment
     behaviour: Behaviour
     unavailable: dict[str, list[str]]
     info: dict[str, Any]
@@ -120,7 +134,9 @@ class Report:
 
 
 @torch.no_grad()
-def validate(model: DynamicModel, data: Records, *, warmup: int | None = None) -> Report:
+def validate(
+    model: DynamicModel, data: Records, *, warmup: int | None = None, despike: bool | None = None
+) -> Report:
     """Test a fitted model on data that it was not fitted to.
 
     Args:
@@ -129,11 +145,14 @@ def validate(model: DynamicModel, data: Records, *, warmup: int | None = None) -
             starts a new stretch.
         warmup: How many samples of each stretch only fix the state. The default is 50, or a
             quarter of a short record, and never less than `model.warmup`.
+        despike: Whether to look for sensor faults; by default, if the model's own fit did.
     """
     if not isinstance(model, DynamicModel):
         raise SettingError(f"validate needs a NARX or StateSpace, got {type(model).__name__}.")
-    records, names = model.match(data), model.output_names
     require_count("warmup", warmup, least=model.warmup)
+    despike = model.despike if despike is None else despike
+    screened = screen(model.match(data), despike).reviewed(model.predict)
+    records, names = screened.clean, model.output_names
     warmup = default_warmup(model, records) if warmup is None else int(warmup)
     summary, pieces = summary_of(model), split(records, warmup)
     unavailable: dict[str, list[str]] = {}
@@ -141,16 +160,17 @@ def validate(model: DynamicModel, data: Records, *, warmup: int | None = None) -
         unavailable.setdefault(reason, []).append(_PARTS[part])
 
     with np.errstate(all="ignore"), ranks.alone():
-        run = evidence.simulate_all(model, summary, records, warmup)
+        run = evidence.simulate_all(model, summary, screened, warmup)
         predicted, errors = evidence.predict_all(model, run, pieces, warmup)
         linear, linear_errors = evidence.predict_all(summary.baseline, run, pieces, warmup)
-        scores = evidence.scores(names, FREE_RUN, run.measured, run.simulated, run.linear)
+        scores = evidence.scores(names, FREE_RUN, run, run.simulated, run.linear)
         if run.spikes.any():
-            scores += evidence.scores(names, SCREENED, run.screened, run.simulated, run.linear)
+            scores += evidence.scores(names, SCREENED, run, run.simulated, run.linear)
         lost = np.flatnonzero(np.isinf(run.simulated[:, 0]))
         return Report(
             model=described(model),
             baseline=None if summary.baseline is None else described(summary.baseline),
+            linear=is_linear(model),
             inputs=model.input_names,
             outputs=names,
             dt=model.dt or records[0].dt,
@@ -158,13 +178,16 @@ def validate(model: DynamicModel, data: Records, *, warmup: int | None = None) -
             scored=_measured(run, run.simulated),
             banded=_measured(run, run.reach),
             diverged=run.locate(lost[0]) if len(lost) else None,
-            scores=scores + evidence.scores(names, ONE_STEP, run.screened, predicted, linear),
+            scores=scores + evidence.scores(names, ONE_STEP, run, predicted, linear),
             coverage=evidence.coverage(run),
             horizon=evidence.Horizon(np.arange(len(errors)) + 1, errors, linear_errors),
             residuals=evidence.residual_tests(model, run, predicted),
             outliers=evidence.outliers(model, run),
             excursions=evidence.excursions(model, summary.region, run) if summary.region else [],
-            behaviour=behaviour(model, summary.region, first_state(model, pieces[0].data, warmup)),
+            failed_records=evidence.failed_records(run),
+            training=summary.experiment,
+            testing=Experiment.of(records),
+            behaviour=behaviour(model, summary, first_state(model, pieces[0].data, warmup)),
             unavailable=unavailable,
             info=dict(model.info),
             run=run,

@@ -7,6 +7,11 @@ from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.narx import NARX
 
 
+def is_linear(model: DynamicModel) -> bool:
+    """Whether the model is known to be linear."""
+    return model.built_in and not len(model.flat().weights)
+
+
 def described(model: DynamicModel) -> str:
     """A model's kind and size."""
     size = (
@@ -16,8 +21,7 @@ def described(model: DynamicModel) -> str:
     )
     kind = type(model.regressor).__name__
     if model.built_in:
-        count = len(model.flat().weights)
-        kind = f"{kind} with {count} centres" if count else "linear"
+        kind = "linear" if is_linear(model) else f"{kind} with {len(model.flat().weights)} centres"
     return f"{type(model).__name__} ({kind}, {size})"
 
 

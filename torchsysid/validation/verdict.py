@@ -5,15 +5,26 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from torchsysid.validation.correlation import LAGS
 from torchsysid.validation.evidence import FREE_RUN, LEVEL, ONE_STEP, SCREENED, Residuals, Score
 
 if TYPE_CHECKING:
     from torchsysid.validation.report import Report
 
 GOOD, NOTE, CAUTION, BAD = "good", "note", "caution", "bad"
-EXACT, CLOSE, POOR = 99.9, 90, 50  # fits, in percent
+
+# Fits, in percent.
+TIGHT = 95  # what is left is too small to matter, whatever its pattern
+STRAIGHT = 92  # with a linear model, on three levels or more, it shows that there is no curve
+CLOSE = 85  # the model's own error is at most 15%, even if none of the misfit is noise
+DOUBTFUL = 75  # the model would be wrong if what was left out as spikes were real
+POOR = 50
+
 ALIKE = 1.1  # the ratio within which two errors count as the same
 SHORT = 100  # scored samples
+FEW_LEVELS = ("two", "three", "four", "five", "six")  # too few to show the shape of a curve
+NO_EFFECT = 0.02  # of the largest step response, under which an input counts as unused
+UNFAMILIAR = 0.01  # the share of inputs outside the training region that earns a caution
 
 
 class Finding(NamedTuple):
@@ -25,9 +36,19 @@ class Finding(NamedTuple):
 
 def judge(report: "Report") -> list[Finding]:
     """The overall verdict, then the findings behind it."""
-    checks = (_accuracy, _comparison, _residuals, _coverage, _data, _stability)
+    checks = (
+        _feedback,
+        _accuracy,
+        _each_record,
+        _spikes,
+        _excitation,
+        _comparison,
+        _residuals,
+        _coverage,
+        _data,
+        _stability,
+    )
     findings = [finding for check in checks for finding in check(report)]
-    findings.sort(key=lambda finding: (BAD, CAUTION, GOOD, NOTE).index(finding.grade))
     grades = {finding.grade for finding in findings}
     if BAD in grades:
         overall = Finding(BAD, "Do not rely on this model.")
@@ -35,6 +56,9 @@ def judge(report: "Report") -> list[Finding]:
         overall = Finding(CAUTION, "Use this model with care: see the cautions.")
     else:
         overall = Finding(GOOD, "The model holds up on this data, and for inputs like it.")
+    if _fit_proves_nothing(report):
+        findings = [finding for finding in findings if finding.grade != GOOD]
+    findings.sort(key=lambda finding: (BAD, CAUTION, GOOD, NOTE).index(finding.grade))
     return [overall, *findings]
 
 
@@ -44,24 +68,64 @@ def _decisive(report: "Report") -> list[Score]:
     return [score for score in report.scores if score.kind == kind]
 
 
+def _fit_proves_nothing(report: "Report") -> bool:
+    return any(loop.certain and not loop.test_signal for loop in report.testing.feedback)
+
+
+def _feedback(report: "Report") -> Iterator[Finding]:
+    tested = report.testing.feedback
+    trained = tested if report.training is None else report.training.feedback
+    # A good fit to data without feedback shows the plant, however the model was found.
+    if not tested and all(score.bfr >= CLOSE for score in _decisive(report)):
+        if trained:
+            names = _listed(loop.input for loop in trained)
+            yield Finding(NOTE, f"There was feedback on {names} in training, but not in this test.")
+    elif alone := [loop.input for loop in trained if loop.certain and not loop.test_signal]:
+        yield Finding(
+            BAD,
+            f"The data was recorded under feedback: nothing but the output moves {_listed(alone)}, "
+            "as under a controller at a fixed set point. A model of such data can be the "
+            "controller's inverse, with a gain of the wrong sign, and still fit. Record again "
+            "with a test signal added to the input or the set point.",
+        )
+    elif names := _listed(dict.fromkeys(f.input for f in (*trained, *tested) if f.certain)):
+        yield Finding(
+            CAUTION,
+            f"The data was recorded under feedback: the output acts on {names}. Disturbances "
+            "then bias a model, and its fit says little about its response in open loop. Check "
+            "it on data without feedback, or with a larger test signal.",
+        )
+    elif names := _listed(dict.fromkeys(loop.input for loop in (*trained, *tested))):
+        yield Finding(
+            CAUTION,
+            f"A controller's law gives {names} from the output. If the data was recorded under "
+            "feedback, the model may be that controller's inverse: then record again with a "
+            "test signal. If no controller was on, this does not matter.",
+        )
+
+
 def _accuracy(report: "Report") -> Iterator[Finding]:
     if report.diverged:
         record, sample = report.diverged
-        where = f"sample {sample}" + f" of record {record}" * (len(report.run.starts) > 1)
-        yield Finding(BAD, f"The free run diverges at {where}: the model is unstable there.")
+        where = f" of record {record}" if len(report.run.starts) > 1 else ""
+        text = f"The free run diverges at sample {sample}{where}: the model is unstable there."
+        yield Finding(BAD, text)
         return
     how = "In free run" if report.inputs else "One step ahead"
     for_each = []
     for score, tests in zip(_decisive(report), report.residuals, strict=True):
-        entry = f"{score.output} (fit {score.bfr:.1f}%)"
+        entry, only_noise = f"{score.output} (fit {score.bfr:.1f}%)", _only_noise(report, tests)
         if np.isnan(score.rmse):
             key, entry = (CAUTION, "Nothing was measured of {}."), score.output
         elif np.isinf(score.nrmse):
             key, entry = (CAUTION, "This data holds {} constant, so it tests little."), score.output
         elif score.bfr >= CLOSE:
             key = GOOD, f"{how} the model follows {{}} closely."
-        elif score.bfr > 10 and _only_noise(tests, bool(report.inputs)):
+        elif only_noise and (score.bfr >= POOR or (score.bfr > 10 and not report.inputs)):
             key = GOOD, f"{how} the model follows {{}}; what it misses looks like random noise."
+        elif only_noise and score.bfr > 10:
+            text = "Most of {} looks like random noise, which can hide a large error of the model."
+            key = CAUTION, text
         elif score.bfr >= POOR:
             key = CAUTION, f"{how} the model follows {{}} only roughly."
         else:
@@ -70,9 +134,72 @@ def _accuracy(report: "Report") -> Iterator[Finding]:
     yield from _grouped(for_each)
 
 
-def _only_noise(tests: Residuals, driven: bool) -> bool:
-    own = tests.free_run if driven else tests.one_step
+def _only_noise(report: "Report", tests: Residuals) -> bool:
+    own = tests.free_run if report.inputs else tests.one_step
     return own is not None and not any(c.significant for c in (own, *tests.inputs.values()))
+
+
+def _each_record(report: "Report") -> Iterator[Finding]:
+    """A record with little variation hardly counts in the scores, and may fail unseen."""
+    if report.diverged or not report.inputs:
+        return
+    for o, score in enumerate(_decisive(report)):
+        failed = [str(record) for record, output in report.failed_records if output == o]
+        if failed and score.bfr >= POOR:
+            where = f"record {failed[0]}" if len(failed) == 1 else f"records {_listed(failed)}"
+            yield Finding(CAUTION, f"In {where} the model misses much of {score.output}.")
+
+
+def _spikes(report: "Report") -> Iterator[Finding]:
+    if not report.outliers:
+        return
+    count = _counted(len(report.outliers), "likely sensor spike", "likely sensor spikes")
+    errors, rescued = report.run.measured - report.run.simulated, []
+    for o, (plain, screened) in enumerate(zip(report.scores, _decisive(report), strict=False)):
+        # A plant's own pulses go one way as a rule, so that is when to doubt the screening.
+        signs = np.sign(errors[report.run.spikes[:, o], o])
+        one_way = abs(np.nansum(signs)) > max(0.9 * len(signs), 2)
+        if screened.bfr >= POOR and plain.bfr < (DOUBTFUL if one_way else POOR) and len(signs):
+            rescued.append(f"{plain.output} is {plain.bfr:.1f}%")
+    if rescued and report.inputs:
+        yield Finding(
+            CAUTION,
+            f"This verdict leaves out {count}. With them, the fit of {_listed(rescued)}. If they "
+            "are the plant's own pulses, the model misses them: fit it with despike=False "
+            "(--no-despike).",
+        )
+    else:
+        yield Finding(NOTE, f"This verdict leaves out {count}.")
+
+
+def _excitation(report: "Report") -> Iterator[Finding]:
+    trained = report.training.excitation if report.training else []
+    still = [each.input for each in trained if each.levels == 1]
+    if still:
+        text = f"{_listed(still)} never moved in training, so the model cannot know its effect."
+        yield Finding(CAUTION, text)
+    used, for_each = _inputs_with_effect(report), []
+    straight = report.linear and all(score.bfr >= STRAIGHT for score in _decisive(report))
+    for each in trained:
+        few = 2 <= each.levels < 2 + len(FEW_LEVELS) and not each.switch
+        if few and not (straight and each.levels > 2):
+            text = (
+                f"Only {FEW_LEVELS[each.levels - 2]} levels of {{}} were seen in training, too few "
+                "to show a curve: what the model does between them is a guess."
+            )
+            for_each.append((Finding(CAUTION if each.input in used else NOTE, text), each.input))
+    for each in report.testing.excitation:
+        if each.levels == 1 and each.input not in still:
+            text = "{} never moves in this data, so its effect is not tested."
+            for_each.append((Finding(CAUTION if each.input in used else NOTE, text), each.input))
+    yield from _grouped(for_each)
+
+
+def _inputs_with_effect(report: "Report") -> set[str]:
+    steps = report.behaviour.steps
+    sizes = np.array([np.abs(np.r_[step.up, step.down]).max(0) for step in steps])
+    unused = [(size < NO_EFFECT * sizes.max(0)).all() for size in sizes]
+    return {*report.inputs} - {step.input for step, no in zip(steps, unused, strict=True) if no}
 
 
 def _comparison(report: "Report") -> Iterator[Finding]:
@@ -80,11 +207,14 @@ def _comparison(report: "Report") -> Iterator[Finding]:
     for score in _decisive(report):
         if not np.isfinite(score.rmse) or np.isnan(score.linear_rmse):
             continue
-        if score.rmse * ALIKE < score.linear_rmse:
-            finding = Finding(GOOD if score.bfr >= POOR else NOTE, "It beats a linear model on {}.")
-        elif score.rmse > ALIKE * score.linear_rmse:
-            grade = CAUTION if score.bfr < EXACT else NOTE
-            finding = Finding(grade, "It is worse than a linear model on {}.")
+        if score.rmse > ALIKE * score.linear_rmse:
+            other = "another" if report.linear else "a"
+            grade = CAUTION if score.bfr < TIGHT else NOTE
+            finding = Finding(grade, f"It is worse than {other} linear model on {{}}.")
+        elif report.linear or score.bfr < POOR:
+            continue
+        elif score.rmse * ALIKE < score.linear_rmse:
+            finding = Finding(GOOD, "It beats a linear model on {}.")
         else:
             finding = Finding(NOTE, "A linear model does about as well on {}.")
         figures = f"RMSE {score.rmse:.3g}, linear {score.linear_rmse:.3g}"
@@ -93,59 +223,57 @@ def _comparison(report: "Report") -> Iterator[Finding]:
 
 
 def _residuals(report: "Report") -> Iterator[Finding]:
+    """What a misfit is made of, where it is large enough to matter."""
     for_each = []
     for score, tests in zip(_decisive(report), report.residuals, strict=True):
         own = [test for test in (tests.free_run, tests.one_step) if test]
-        if report.diverged or not own:
+        if report.diverged or not own or score.bfr >= TIGHT:
             continue
-        if inputs := [name for name, test in tests.inputs.items() if test.significant]:
+        traces = [
+            name if test.strongest <= LAGS else f"{name} {test.strongest} samples earlier"
+            for name, test in tests.inputs.items()
+            if test.significant
+        ]
+        if traces and not report.testing.feedback:  # which correlates even a right model's error
             text = (
-                "The error in {} is correlated with the input: the model misses part of its "
-                "effect, or the data was recorded under feedback."
+                "The error in {} is correlated with the input: the model misses part of its effect."
             )
-            finding = Finding(CAUTION if score.bfr < CLOSE else NOTE, text)
-            culprits = f" (with {_listed(inputs)})" if len(report.inputs) > 1 else ""
-            for_each.append((finding, score.output + culprits))
-        elif all(test.significant for test in own):
+            grade = CAUTION if score.bfr < CLOSE else NOTE
+            for_each.append((Finding(grade, text), f"{score.output} (with {_listed(traces)})"))
+        elif score.bfr < CLOSE and all(test.significant for test in own):
             text = "The error in {} has a pattern in time: a disturbance, or missing dynamics."
             for_each.append((Finding(NOTE, text), score.output))
-        elif score.bfr >= POOR:  # large, slow errors leave the tests too little power to pass
-            text = "The residuals of {} pass the correlation tests."
-            for_each.append((Finding(GOOD, text), score.output))
     return _grouped(for_each)
 
 
 def _coverage(report: "Report") -> Iterator[Finding]:
-    shares = {k: v for k, v in zip(report.outputs, report.coverage, strict=True) if np.isfinite(v)}
-    if not shares or report.diverged:
+    if report.diverged:
         return
-    low, high = min(shares.values()), max(shares.values())
-    held = " to ".join(dict.fromkeys([f"{low:.0%}", f"{high:.0%}"]))
-    text = f"The {LEVEL:.0%} band holds {held} of the measurements"
-    if report.banded < report.scored:
-        text += f" (checked on the first {report.banded:,})"
-    if narrow := [name for name, share in shares.items() if share < LEVEL - 0.1]:
-        yield Finding(CAUTION, f"{text}: it understates the error in {_listed(narrow)}.")
-    elif low > 0.98:
-        yield Finding(NOTE, f"{text}: it is wider than it needs to be.")
-    else:
-        yield Finding(GOOD, text + ".")
+    text = f"The {LEVEL:.0%} band understates the error in {{}}."
+    for_each = [
+        (
+            Finding(CAUTION if score.bfr < CLOSE else NOTE, text),
+            f"{score.output} (it holds {share:.0%} of the measurements)",
+        )
+        for score, share in zip(_decisive(report), report.coverage, strict=True)
+        if share < LEVEL - 0.1
+    ]
+    yield from _grouped(for_each)
 
 
 def _data(report: "Report") -> Iterator[Finding]:
-    if report.scored < SHORT:
+    # The samples of a slow output lie far apart, so that fewer of them tell as much.
+    simulated = np.count_nonzero(~np.isnan(report.run.simulated[:, 0]))
+    if report.scored < (SHORT if simulated < 3 * SHORT else SHORT / 3):
         yield Finding(CAUTION, f"Only {report.scored} samples were scored: too few to tell much.")
     if report.excursions:
         share = sum(e.samples for e in report.excursions) / len(report.run.u)
         yield Finding(
-            CAUTION if share > 0.01 else NOTE,
+            CAUTION if share > UNFAMILIAR else NOTE,
             f"The input leaves the region of the training data in "
             f"{_counted(len(report.excursions), 'stretch', 'stretches')} ({share:.1%} of the "
             "samples), where the model is extrapolating.",
         )
-    if report.outliers:
-        count = _counted(len(report.outliers), "likely sensor spike", "likely sensor spikes")
-        yield Finding(NOTE, f"This verdict leaves out {count}.")
     for reason, parts in report.unavailable.items():
         yield Finding(NOTE, f"There is no {_listed(parts, 'or')}. {reason}")
 
@@ -155,7 +283,8 @@ def _stability(report: "Report") -> Iterator[Finding]:
     if probed.settles is None:
         yield Finding(NOTE, "The model cannot be differentiated, so its stability is not checked.")
     elif not probed.settles:
-        yield Finding(NOTE, "The model has no steady state, as when the plant has an integrator.")
+        text = "The model has no steady state at the mean input, as when a plant has an integrator."
+        yield Finding(NOTE, text)
     elif shaky := [curve.input for curve in probed.static if (curve.radius >= 1).any()]:
         yield Finding(
             CAUTION,
@@ -166,16 +295,16 @@ def _stability(report: "Report") -> Iterator[Finding]:
 
 
 def _grouped(for_each: Iterable[tuple[Finding, str]]) -> Iterator[Finding]:
-    """One sentence for all the outputs that share a finding; they take the place of its `{}`."""
+    """One sentence for all the channels that share a finding; they take the place of its `{}`."""
     groups: dict[Finding, list[str]] = {}
-    for finding, output in for_each:
-        groups.setdefault(finding, []).append(output)
+    for finding, channel in for_each:
+        groups.setdefault(finding, []).append(channel)
     return (Finding(grade, text.format(_listed(names))) for (grade, text), names in groups.items())
 
 
 def _listed(items: Iterable[str], word: str = "and") -> str:
-    *others, last = items
-    return f"{', '.join(others)} {word} {last}" if others else last
+    names = list(items)
+    return f"{', '.join(names[:-1])} {word} {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def _counted(count: int, one: str, several: str) -> str:

@@ -197,5 +197,5 @@ def _record(
     head = IOData(u=u[: len(channels)], y=y[: len(channels)], dt=grid.dt)
     head = head.rename([table.name(i) for i in inputs], [table.name(i) for i in outputs])
     with torch.inference_mode(False):
-        data = head._with(torch.from_numpy(u), torch.from_numpy(y))
+        data = head.with_signals(torch.from_numpy(u), torch.from_numpy(y))
     return data, [note for note in notes if note]
