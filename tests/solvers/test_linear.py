@@ -8,8 +8,8 @@ from scipy.signal import dlsim
 from sklearn.linear_model import Ridge
 
 from torchsysid.solvers.lsr import greedy_columns, ridge, robust_ridge
-from torchsysid.solvers.smoother import smooth
-from torchsysid.solvers.subspace import subspace
+from torchsysid.linear.smoother import smooth
+from torchsysid.linear.subspace import subspace
 
 A = np.array([[0.8, 0.3, 0], [-0.3, 0.8, 0], [0, 0, -0.5]])
 B = np.array([[1.0], [0], [1]])

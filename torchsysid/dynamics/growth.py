@@ -20,8 +20,8 @@ from torchsysid.regressors.flat import PARAMETERS
 from torchsysid.regressors.rbfn import network
 from torchsysid.regressors.start import active_directions, choose_atoms, tame
 from torchsysid.solvers.lsr import ridge
-from torchsysid.solvers.smoother import smooth
-from torchsysid.solvers.subspace import subspace
+from torchsysid.linear.smoother import smooth
+from torchsysid.linear.subspace import subspace
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array
 from torchsysid.support.threads import spread, workers

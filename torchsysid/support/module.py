@@ -32,6 +32,14 @@ class FittedModule(nn.Module):
         """The constructor's arguments, which subclasses keep under the same names."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
+    def export_facts(self) -> dict[str, Any]:
+        """Whatever fitted state is not a tensor, as the JSON values that files hold."""
+        return self.facts
+
+    def import_facts(self, facts: dict[str, Any]) -> None:
+        """The inverse of `export_facts`."""
+        self.facts = facts
+
     def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
         """The settings, as JSON values, without which a fit with these `facts` has no meaning."""
         return {}
@@ -49,14 +57,13 @@ class FittedModule(nn.Module):
 
     def get_extra_state(self) -> Tensor:
         # Bytes rather than a dict: code that clones or moves a state_dict expects only tensors.
-        extra = {"facts": self.facts, "parameters": list(self._parameters)}
-        text = json.dumps(
-            extra | {"structure": self.structure(self.facts)}, default=np.generic.item
-        )
+        facts = self.export_facts()
+        extra = {"facts": facts, "parameters": list(self._parameters)}
+        text = json.dumps(extra | {"structure": self.structure(facts)}, default=np.generic.item)
         return torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.facts = _decode(state)["facts"]
+        self.import_facts(_decode(state)["facts"])
 
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """As for any module, but one that fails changes nothing."""

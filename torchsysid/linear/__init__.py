@@ -1,0 +1,1 @@
+"""Linear systems on arrays: subspace identification, smoothing and Kalman filters."""
