@@ -5,13 +5,17 @@ import sys
 from functools import partial
 
 import numpy as np
+import pytest
 import torch
 from numpy.testing import assert_allclose
 
 import torchsysid as tsi
 from torchsysid.data.plants import output_error
-from torchsysid.kernels import Gaussian
+from torchsysid.kernels import Gaussian, Linear, Polynomial
+from torchsysid.regressors.flat import PARAMETERS
+from torchsysid.regressors.onestep import OneStep
 from torchsysid.regressors.rbfn import network
+from torchsysid.training.objective import ModuleObjective
 
 
 def test_the_compiled_gaussian_is_accurate_over_its_whole_range():
@@ -20,6 +24,27 @@ def test_the_compiled_gaussian_is_accurate_over_its_whole_range():
     x = np.r_[np.linspace(0, 20, 5000), 1e10, 1e200][:, None]
     found = -net.objective(x, 0 * x).residuals()
     assert_allclose(found, np.exp(-(x.clip(max=100) ** 2) / 2), rtol=1e-13, atol=1e-45)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        Gaussian(1.5),
+        Polynomial(1, offset=0.0),
+        Polynomial(3),
+        Linear() + Polynomial(2, columns=[0, 2]) + Gaussian(1.5),
+    ],
+)
+def test_the_compiled_jacobian_in_every_parameter_equals_autograd(kernel):
+    X = torch.from_numpy(np.random.default_rng(0).normal(size=(40, 3)))
+    Y = X[:, :2].sin()
+    net = tsi.LSSVM(kernel, 10, max_rank=12).fit(X, Y)
+    net.adopt(net.flat(), PARAMETERS)
+    beta = torch.tensor([0.1, 2.0], dtype=torch.float64)
+    with torch.no_grad():
+        found, _ = OneStep(net, X, Y).normal_equations(beta)
+        expected, _ = ModuleObjective(net, X, Y, net.y_scale).normal_equations(beta)
+    assert_allclose(found, expected, rtol=1e-8, atol=1e-9)
 
 
 def test_a_batch_shared_among_threads_equals_the_torch_loop():

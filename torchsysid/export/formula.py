@@ -12,6 +12,7 @@ from torch import Tensor
 from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import SettingError
+from torchsysid.regressors.flat import AtomKind, Group
 from torchsysid.support.checks import as_array
 
 
@@ -32,28 +33,45 @@ class Algebra(NamedTuple):
 NUMPY = Algebra()
 
 
-class Atoms(NamedTuple):
-    """A group of atoms at `z = v @ projection`, and their `weights` on each result.
-
-    They are `(z·center + offset) ** degree` or, if `degree` is 0, `exp(rate |z - center|²)`.
-    """
+class GaussianAtoms(NamedTuple):
+    """`exp(rate |z - center|²)` at `z = v @ projection`, with their `weights` on each result."""
 
     projection: np.ndarray
     centers: np.ndarray
-    rates: np.ndarray
     weights: np.ndarray
-    degree: int
-    offset: np.ndarray
+    rates: np.ndarray
+
+    @property
+    def kind(self) -> str:
+        """The name by which the C template knows them."""
+        return "Gaussian"
 
     def __call__(self, v: Any, algebra: Algebra) -> Any:
         """This group's share of the results."""
-        if self.degree:
-            base = v @ self.projection @ self.centers.T + self.offset
-            return reduce(mul, [base] * self.degree) @ self.weights
         # Differences, one coordinate at a time: the expanded square would cancel in float32.
         pairs = zip(self.projection.T, self.centers.T, strict=True)
         gaps = (v @ direction[:, None] - centers[None] for direction, centers in pairs)
         return algebra.exp(reduce(add, (gap * gap for gap in gaps)) * self.rates) @ self.weights
+
+
+class PolynomialAtoms(NamedTuple):
+    """`(z·center + offset) ** degree`; the rest is as in `GaussianAtoms`."""
+
+    projection: np.ndarray
+    centers: np.ndarray
+    weights: np.ndarray
+    degree: int
+    offset: np.ndarray
+
+    @property
+    def kind(self) -> str:
+        """The name by which the C template knows them."""
+        return "polynomial"
+
+    def __call__(self, v: Any, algebra: Algebra) -> Any:
+        """This group's share of the results."""
+        base = v @ self.projection @ self.centers.T + self.offset
+        return reduce(mul, [base] * self.degree) @ self.weights
 
 
 @dataclass(frozen=True)
@@ -69,7 +87,7 @@ class Formula:
     wiring: Wiring
     origin: np.ndarray
     linear: np.ndarray
-    groups: tuple[Atoms, ...]
+    groups: tuple[GaussianAtoms | PolynomialAtoms, ...]
     bias: np.ndarray
 
     @classmethod
@@ -86,18 +104,18 @@ class Formula:
         model.require_compilable("An export")
         flat = model.flat()
         per_input, per_output = flat.inputs.scale[:, None].double(), flat.outputs.scale.double()
-        groups = tuple(
-            Atoms(
-                constant(flat.projection[:, group.coordinates] / per_input),
-                constant(flat.centers[group.atoms, : group.size]),
-                constant(-0.5 / flat.widths[group.atoms].double() ** 2),
-                constant(flat.weights[group.atoms] * per_output),
-                group.degree,
-                np.full((1, 1), group.offset, dtype),
-            )
-            for group in flat.groups
-            if group.count
-        )
+
+        def atoms(group: Group) -> GaussianAtoms | PolynomialAtoms:
+            projection = constant(flat.projection[:, group.coordinates] / per_input)
+            centers = constant(flat.centers[group.atoms, : group.size])
+            weights = constant(flat.weights[group.atoms] * per_output)
+            if group.kind == AtomKind.POLYNOMIAL:
+                offset = np.full((1, 1), group.offset, dtype)
+                return PolynomialAtoms(projection, centers, weights, group.degree, offset)
+            rates = constant(-0.5 / flat.widths[group.atoms].double() ** 2)
+            return GaussianAtoms(projection, centers, weights, rates)
+
+        groups = tuple(atoms(group) for group in flat.groups if group.count)
         linear, bias = flat.linear / per_input * per_output, flat.outputs.undo(flat.bias.double())
         wiring = model.wiring()
         return cls(wiring, constant(flat.inputs.shift), constant(linear), groups, constant(bias))

@@ -85,7 +85,7 @@ class Regressor(FittedModule):
             self.centers,
             self.widths,
             self.projection,
-            tuple([Group(*group) for group in self.facts["groups"]]),
+            tuple([Group.from_saved(group) for group in self.facts["groups"]]),
         )
 
     def adopt(self, flat: Flat, free: Collection[str], **facts: Any) -> Self:
@@ -94,7 +94,7 @@ class Regressor(FittedModule):
             self.put(name, value)
         for name in PARAMETERS:
             self.put(name, getattr(flat, name), name in free and getattr(flat, name).numel() > 0)
-        self.facts = {"groups": [list(group) for group in flat.groups], **facts}
+        self.facts = {"groups": [group.saved() for group in flat.groups], **facts}
         return self
 
     def free(self) -> dict[str, Tensor]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchsysid.regressors.flat import PARAMETERS, Flat
+from torchsysid.regressors.flat import PARAMETERS, AtomKind, Flat
 from torchsysid.support.checks import as_array
 from torchsysid.support.jit import inline, jit
 
@@ -19,13 +19,20 @@ class Packed(NamedTuple):
     linear: np.ndarray
     weights: np.ndarray
     centers: np.ndarray
-    shapes: np.ndarray  # rows: 1 / width², 1 / width, the polynomial's offset
+    shapes: np.ndarray  # rows: 1 / width², 1 / width (0 for a polynomial), a polynomial's offset
     projection: np.ndarray
-    groups: np.ndarray
+    groups: np.ndarray  # a row for each: first, count, start, size, degree, kind
 
 
-# The rows of the scratch array that `evaluate` fills and `differentiate` reads.
-X, V, Z, ATOM, SLOPE, DISTANCE, F, DZ, DX, PULL = range(10)
+# The rows of the scratch array that `evaluate` fills and `differentiate` reads:
+#   X, V, Z    the features as given, standardised, and projected
+#   DISTANCE   for each atom, |z - center|² or a polynomial's base, z·center + offset
+#   ATOM       each atom's value; SLOPE is a polynomial's base to the power of degree - 1
+#   F          the outputs; DZ and DX are one output's gradients in Z and in X
+#   GAIN       the factor that all of that output's derivatives through an atom share
+X, V, Z, ATOM, SLOPE, DISTANCE, F, DZ, DX, GAIN = range(10)
+
+POLYNOMIAL = int(AtomKind.POLYNOMIAL)
 
 LN2 = math.log(2)
 SERIES = tuple(LN2**n / math.factorial(n) for n in range(13))  # of 2 ** r around 0
@@ -35,18 +42,21 @@ def pack(flat: Flat) -> Packed:
     """Copy a flat form to the host."""
     shift, scale, y_shift, y_scale = map(as_array, (*flat.inputs, *flat.outputs))
     widths = as_array(flat.widths)
-    offsets = np.zeros(len(widths))
+    inverse_widths, offsets = 1 / widths, np.zeros(len(widths))
     for group in flat.groups:
-        offsets[group.atoms] = group.offset
+        if group.kind == AtomKind.POLYNOMIAL:
+            offsets[group.atoms] = group.offset
+            inverse_widths[group.atoms] = 0.0  # which makes the derivative in its widths zero
+    groups = [(g.first, g.count, g.start, g.size, g.degree, g.kind) for g in flat.groups]
     return Packed(
         np.array([shift, 1 / scale]),
         np.array([y_shift, y_scale, as_array(flat.bias)]),
         as_array(flat.linear).T.copy(),
         as_array(flat.weights).T.copy(),
         as_array(flat.centers).T.copy(),
-        np.array([widths**-2, 1 / widths, offsets]),
+        np.array([widths**-2, inverse_widths, offsets]),
         as_array(flat.projection).T.copy(),
-        np.array([group[:5] for group in flat.groups], dtype=np.int64).reshape(-1, 5),
+        np.array(groups, dtype=np.int64).reshape(-1, 6),
     )
 
 
@@ -93,17 +103,18 @@ def evaluate(net: Packed, work: np.ndarray) -> None:
         # Unsigned indices spare the test for negative ones, which would stop vectorisation.
         first, stop = np.uint64(groups[g, 0]), np.uint64(groups[g, 0] + groups[g, 1])
         start, size, degree = groups[g, 2], groups[g, 3], groups[g, 4]
+        polynomial = groups[g, 5] == POLYNOMIAL
         for i in range(first, stop):
             work[DISTANCE, i] = shapes[2, i]
         for q in range(size):
             z = work[Z, start + q]
-            if degree:
+            if polynomial:
                 for i in range(first, stop):
                     work[DISTANCE, i] += z * centers[q, i]
             else:
                 for i in range(first, stop):
                     work[DISTANCE, i] += (z - centers[q, i]) ** 2
-        if degree:
+        if polynomial:
             for i in range(first, stop):
                 work[SLOPE, i] = 1.0
             for _ in range(degree - 1):
@@ -138,18 +149,23 @@ def differentiate(
     for g in range(len(groups)):
         first, stop = np.uint64(groups[g, 0]), np.uint64(groups[g, 0] + groups[g, 1])
         start, size, degree = groups[g, 2], groups[g, 3], groups[g, 4]
+        polynomial = groups[g, 5] == POLYNOMIAL
         for i in range(first, stop):
-            slope = degree * work[SLOPE, i] if degree else work[ATOM, i] * shapes[0, i]
-            work[PULL, i] = gain * weights[o, i] * slope
+            slope = degree * work[SLOPE, i] if polynomial else work[ATOM, i] * shapes[0, i]
+            work[GAIN, i] = gain * weights[o, i] * slope
         for q in range(size):
-            z, total = 0.0 if degree else work[Z, start + q], 0.0
+            # In z, an atom changes along `center - z` if Gaussian, and along `center` if not.
+            z = work[Z, start + q]
+            origin = 0.0 if polynomial else z
+            total = 0.0
             for i in range(first, stop):
-                total += work[PULL, i] * (centers[q, i] - z)
+                total += work[GAIN, i] * (centers[q, i] - origin)
             work[DZ, start + q] = total
-            if starts[3] >= 0:  # only Gaussian atoms are ever free to move
+            if starts[3] >= 0:
+                # In its centre, it changes along `z - center` if Gaussian, and along `z` if not.
                 for i in range(first, stop):
                     at = np.uint64(starts[3] + q) + i * np.uint64(len(centers))
-                    J[row, at] += work[PULL, i] * (z - centers[q, i])
+                    J[row, at] += work[GAIN, i] * (z if polynomial else z - centers[q, i])
     for j in range(n_in):
         work[DX, j] = gain * linear[o, j]
     for q in range(len(projection)):
@@ -168,7 +184,7 @@ def differentiate(
             J[row, np.uint64(starts[2] + k * n_out + o)] += gain * work[ATOM, k]
     if starts[4] >= 0:
         for k in range(weights.shape[1]):
-            J[row, np.uint64(starts[4] + k)] += work[PULL, k] * work[DISTANCE, k] * shapes[1, k]
+            J[row, np.uint64(starts[4] + k)] += work[GAIN, k] * work[DISTANCE, k] * shapes[1, k]
     if starts[5] >= 0:
         for q in range(len(projection)):
             for j in range(n_in):

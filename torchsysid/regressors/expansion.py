@@ -13,7 +13,7 @@ from torchsysid.data.scaling import Scaling
 from torchsysid.errors import SettingError
 from torchsysid.kernels import Gaussian, Kernel, Linear, Polynomial, Sum, Term
 from torchsysid.regressors.base import Regressor
-from torchsysid.regressors.flat import Flat, Group, TermForm
+from torchsysid.regressors.flat import AtomKind, Flat, Group, TermForm
 from torchsysid.solvers.basis import TermBasis, choose_bases, features
 from torchsysid.solvers.solution import Solution
 from torchsysid.support.codec import decode, encode
@@ -213,9 +213,12 @@ def _lower(kernel: Sum, solution: Solution, inputs: Scaling, outputs: Scaling) -
         if term.is_linear:
             linear += term.select(identity) @ (points.T @ values)
             continue
-        shape = (int(term.degree), float(term.offset)) if isinstance(term, Polynomial) else ()
         first = sum(map(len, weights))
-        groups.append(Group(first, len(points), len(columns), points.shape[1], *shape))
+        group = Group(first, len(points), len(columns), points.shape[1])
+        if isinstance(term, Polynomial):
+            degree, offset = int(term.degree), float(term.offset)
+            group = group._replace(kind=AtomKind.POLYNOMIAL, degree=degree, offset=offset)
+        groups.append(group)
         columns += term.columns
         weights.append(values)
         centers.append(pad(points, (0, widest - points.shape[1])))

@@ -1,7 +1,9 @@
 """The flat form: an affine part plus groups of Gaussian or polynomial atoms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,10 +16,17 @@ from torchsysid.support.devices import without_autocast
 PARAMETERS = ("bias", "linear", "weights", "centers", "widths", "projection")
 
 
+class AtomKind(IntEnum):
+    """The formula of a group's atoms. Compiled code reads it as a number."""
+
+    GAUSSIAN = 0  # exp(-|z - center|² / (2 width²))
+    POLYNOMIAL = 1  # (z·center + offset) ** degree
+
+
 class Group(NamedTuple):
     """Atoms `first:first + count`, which read the projected coordinates `start:start + size`.
 
-    They are `(z·center + offset) ** degree`, or Gaussians if `degree` is 0.
+    They are Gaussians unless `kind` says otherwise. Only polynomials use `degree` and `offset`.
     """
 
     first: int
@@ -26,6 +35,18 @@ class Group(NamedTuple):
     size: int
     degree: int = 0
     offset: float = 0.0
+    kind: AtomKind = AtomKind.GAUSSIAN
+
+    @classmethod
+    def from_saved(cls, fields: Sequence[Any]) -> "Group":
+        """The inverse of `saved`."""
+        first, count, start, size, degree, offset = fields
+        kind = AtomKind.GAUSSIAN if degree == 0 else AtomKind.POLYNOMIAL
+        return cls(first, count, start, size, degree, offset, kind)
+
+    def saved(self) -> list[float]:
+        """The fields in the order of model files. Those hold no kind: Gaussians have degree 0."""
+        return [self.first, self.count, self.start, self.size, self.degree, self.offset]
 
     @property
     def atoms(self) -> slice:
@@ -79,14 +100,16 @@ class Flat:
         """One group's atoms at standardised points."""
         z = v @ self.projection[:, group.coordinates]
         centers = self.centers[group.atoms, : group.size]
-        if group.degree:
+        if group.kind == AtomKind.POLYNOMIAL:
             return polynomial_atoms(z, centers, group.degree, group.offset)
         return gaussian_atoms(z, centers, self.widths[group.atoms])
 
     def peaks(self, group: Group) -> Tensor:
         """The value of each of a group's atoms at its own centre."""
         centers = self.centers[group.atoms, : group.size]
-        return (centers.square().sum(1) + group.offset) ** group.degree
+        if group.kind == AtomKind.POLYNOMIAL:
+            return (centers.square().sum(1) + group.offset) ** group.degree
+        return centers.new_ones(group.count)
 
     def within(self, inputs: Scaling, outputs: Scaling) -> "Flat":
         """The same map behind a further pair of scalings."""
