@@ -55,10 +55,12 @@ def test_a_batch_shared_among_threads_equals_the_torch_loop():
         assert_allclose(run(), run(compiled=False), atol=1e-10)
 
 
-def test_a_change_to_a_helper_in_another_file_is_not_hidden_by_the_cache(tmp_path):
+def test_a_change_to_a_helper_two_files_away_is_not_hidden_by_the_cache(tmp_path):
     start = "from torchsysid.support.jit import inline, jit\n"
-    main = "from helper import value\n@jit\ndef outer(): return value()\nprint(outer())"
+    main = "from middle import middle\n@jit\ndef outer(): return middle()\nprint(outer())"
     (tmp_path / "main.py").write_text(start + main)
+    middle = "from helper import value\n@inline\ndef middle(): return value()"
+    (tmp_path / "middle.py").write_text(start + middle)
     for value in (1, 22):
         (tmp_path / "helper.py").write_text(f"{start}@inline\ndef value(): return {value}")
         assert int(subprocess.check_output([sys.executable, tmp_path / "main.py"])) == value

@@ -7,9 +7,10 @@ from numpy.testing import assert_allclose
 from scipy.signal import dlsim
 from sklearn.linear_model import Ridge
 
-from torchsysid.solvers.lsr import greedy_columns, ridge, robust_ridge
 from torchsysid.linear.smoother import smooth
 from torchsysid.linear.subspace import subspace
+from torchsysid.regressors.start import robust_ridge
+from torchsysid.solvers.lsr import greedy_columns, ridge
 
 A = np.array([[0.8, 0.3, 0], [-0.3, 0.8, 0], [0, 0, -0.5]])
 B = np.array([[1.0], [0], [1]])

@@ -25,7 +25,7 @@ def test_an_error_in_a_worker_reaches_the_caller():
         list(spread(lambda n: 1 / n, [3, 2, 0, 1]))
 
 
-def test_loans_that_overlap_on_two_threads_restore_the_thread_counts():
+def test_pools_that_overlap_on_two_threads_restore_the_thread_counts():
     def counts():
         with ThreadPoolExecutor(1) as fresh:
             blas = [i["num_threads"] for i in threadpool_info() if i["user_api"] == "blas"]

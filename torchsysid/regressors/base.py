@@ -10,10 +10,14 @@ from torchsysid.data.rows import Rows
 from torchsysid.data.scaling import Scaling
 from torchsysid.errors import DataError, NotFittedError, PrecisionError
 from torchsysid.regressors.flat import PARAMETERS, Flat, Group
+from torchsysid.solvers.solution import FitInfo
 from torchsysid.support.checks import as_tensor
 from torchsysid.support.module import FittedModule, has_hooks, package_class
 
 ROUNDING_LIMIT = 1e-4  # of the output's scale, in one evaluation
+# The values of atoms that are computed at once: what a CPU's cache holds, or keeps a GPU busy.
+CPU_BLOCK, GPU_BLOCK = 1 << 19, 1 << 25
+LEAST_ROWS = 64  # in a block; with fewer, the calls cost more than the arithmetic
 _SCALINGS = ("x_shift", "x_scale", "y_shift", "y_scale")
 
 
@@ -21,6 +25,10 @@ class Regressor(FittedModule):
     """A static map from `(..., features)` to `(..., outputs)`.
 
     The tensors of `Flat` are attributes; those that training may change are parameters.
+
+    Attributes:
+        groups: The flat form's groups of atoms; `None` before a fit.
+        fit_info: How the last fit went, as an `info_type`. `info` shows it as a dict.
     """
 
     x_shift: Tensor
@@ -35,11 +43,26 @@ class Regressor(FittedModule):
     projection: Tensor
 
     trains: ClassVar[bool] = False  # whether `fit` is iterative, and so takes training options
+    info_type: ClassVar[type[FitInfo]] = FitInfo
 
     def __init__(self) -> None:
         super().__init__()
         for name in _SCALINGS + PARAMETERS:
             self.put(name, torch.zeros(0, dtype=torch.float64))
+        self.groups: tuple[Group, ...] | None = None
+        self.fit_info: FitInfo | None = None
+
+    def export_facts(self) -> dict[str, Any]:
+        if self.groups is None:
+            return {}
+        facts: dict[str, Any] = {"groups": [group.saved() for group in self.groups]}
+        if self.fit_info is not None:
+            facts["info"] = self.info
+        return facts
+
+    def import_facts(self, facts: dict[str, Any]) -> None:
+        self.groups = tuple(map(Group.from_saved, facts["groups"])) if "groups" in facts else None
+        self.fit_info = self.info_type(**facts["info"]) if "info" in facts else None
 
     def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
         return {"class": package_class(self)}
@@ -51,12 +74,12 @@ class Regressor(FittedModule):
     @property
     def fitted(self) -> bool:
         """Whether the regressor can be evaluated."""
-        return "groups" in self.facts
+        return self.groups is not None
 
     @property
     def info(self) -> dict[str, Any]:
-        """How the last fit went."""
-        return self.facts.get("info", {})
+        """How the last fit went: a copy of `fit_info`, as a dict."""
+        return {} if self.fit_info is None else self.fit_info.as_dict()
 
     @property
     def built_in(self) -> bool:
@@ -74,7 +97,7 @@ class Regressor(FittedModule):
 
     def form(self) -> Flat:
         """The stored tensors as a function that torch evaluates."""
-        if not self.fitted:
+        if self.groups is None:
             raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit first.")
         return Flat(
             Scaling(self.x_shift, self.x_scale),
@@ -85,16 +108,16 @@ class Regressor(FittedModule):
             self.centers,
             self.widths,
             self.projection,
-            tuple([Group.from_saved(group) for group in self.facts["groups"]]),
+            self.groups,
         )
 
-    def adopt(self, flat: Flat, free: Collection[str], **facts: Any) -> Self:
-        """Become `flat`, with the tensors named in `free` as parameters."""
+    def adopt(self, flat: Flat, free: Collection[str]) -> Self:
+        """Become `flat`, with the tensors named in `free` as parameters, and no `info`."""
         for name, value in zip(_SCALINGS, (*flat.inputs, *flat.outputs), strict=True):
             self.put(name, value)
         for name in PARAMETERS:
             self.put(name, getattr(flat, name), name in free and getattr(flat, name).numel() > 0)
-        self.facts = {"groups": [group.saved() for group in flat.groups], **facts}
+        self.groups, self.fit_info = tuple(flat.groups), None
         return self
 
     def free(self) -> dict[str, Tensor]:
@@ -106,14 +129,16 @@ class Regressor(FittedModule):
         """Evaluate at `(..., features)` points."""
         return self._evaluate(self.form(), X)
 
-    def _evaluate(self, flat: Flat, X: Any) -> Tensor:
-        X = as_tensor(X, "X", flat.bias)
-        if X.ndim == 0 or X.shape[-1] != len(flat.linear):
-            raise DataError(f"X must be (..., {len(flat.linear)}), got {tuple(X.shape)}.")
-        size = max(64, (1 << (25 if X.is_cuda else 19)) // max(len(flat.weights), 1))
+    def _evaluate(self, formula: Callable[[Tensor], Tensor], X: Any) -> Tensor:
+        """Check the points `X`, and apply `formula` to as many at a time as the cache holds."""
+        X = as_tensor(X, "X", self.bias)
+        if X.ndim == 0 or X.shape[-1] != len(self.linear):
+            raise DataError(f"X must be (..., {len(self.linear)}), got {tuple(X.shape)}.")
+        values = GPU_BLOCK if X.is_cuda else CPU_BLOCK
+        size = max(LEAST_ROWS, values // max(len(self.weights), 1))
         if torch.compiler.is_compiling() or X.numel() <= size * X.shape[-1]:
-            return flat(X)
-        blocks = [flat(block) for block in X.flatten(0, -2).split(size)]
+            return formula(X)
+        blocks = [formula(block) for block in X.flatten(0, -2).split(size)]
         return torch.cat(blocks).unflatten(0, X.shape[:-1])
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

@@ -9,6 +9,7 @@ import numpy as np
 from torchsysid.regressors.flat import PARAMETERS, AtomKind, Flat
 from torchsysid.support.checks import as_array
 from torchsysid.support.jit import inline, jit
+from torchsysid.training.loss import logistic_weight
 
 
 class Packed(NamedTuple):
@@ -163,9 +164,13 @@ def differentiate(
             work[DZ, start + q] = total
             if starts[3] >= 0:
                 # In its centre, it changes along `z - center` if Gaussian, and along `z` if not.
-                for i in range(first, stop):
-                    at = np.uint64(starts[3] + q) + i * np.uint64(len(centers))
-                    J[row, at] += work[GAIN, i] * (z if polynomial else z - centers[q, i])
+                column, stride = np.uint64(starts[3] + q), np.uint64(len(centers))
+                if polynomial:
+                    for i in range(first, stop):
+                        J[row, column + i * stride] += work[GAIN, i] * z
+                else:
+                    for i in range(first, stop):
+                        J[row, column + i * stride] += work[GAIN, i] * (z - centers[q, i])
     for j in range(n_in):
         work[DX, j] = gain * linear[o, j]
     for q in range(len(projection)):
@@ -191,11 +196,14 @@ def differentiate(
                 J[row, np.uint64(starts[5] + j * len(projection) + q)] += work[V, j] * work[DZ, q]
 
 
+_logistic_weight = inline(logistic_weight)
+
+
 @inline
 def weigh(J: np.ndarray, row: int, error: float, beta: float) -> None:
     """Append the residual to a Jacobian row and scale both by the root of its logistic weight."""
     J[row, J.shape[1] - 1] = error
-    root = 1 / np.sqrt(1 + error * error / beta)
+    root = _logistic_weight(error, beta, 0.5)
     for p in range(J.shape[1]):
         J[row, p] = root * J[row, p] if root > 0 else 0.0
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from torchsysid.data.rows import Rows
 from torchsysid.data.scaling import Scaling
-from torchsysid.errors import SettingError
+from torchsysid.errors import NotFittedError, SettingError
 from torchsysid.kernels import Gaussian, Kernel, Linear, Polynomial, Sum, Term
 from torchsysid.regressors.base import Regressor
 from torchsysid.regressors.flat import AtomKind, Flat, Group, TermForm
@@ -19,6 +19,13 @@ from torchsysid.solvers.solution import Solution
 from torchsysid.support.codec import decode, encode
 
 _TERMS = (Linear, Polynomial, Gaussian)  # the classes that can be rebuilt from their settings
+
+
+class Columns(NamedTuple):
+    """The arguments of `Kernel.expand`: the features, and how many of them are past outputs."""
+
+    features: int
+    feedback: int
 
 
 class Expansion(Regressor):
@@ -32,12 +39,29 @@ class Expansion(Regressor):
             raise SettingError(f"kernel must come from torchsysid.kernels, got {kernel!r}.")
         self.kernel = kernel
         self.put("term_means", self.bias)
+        self._fitted_kernel: Sum | None = None
+        # Set if the kernel has terms of the user's own, which loading expands again from `kernel`.
+        self._own_terms: Columns | None = None
+
+    def export_facts(self) -> dict[str, Any]:
+        facts = super().export_facts()
+        if self._fitted_kernel is not None:
+            facts = {"groups": facts["groups"], "kernel": encode(self._fitted_kernel)} | facts
+        if self._own_terms is not None:
+            facts["own_terms"] = list(self._own_terms)
+        return facts
+
+    def import_facts(self, facts: dict[str, Any]) -> None:
+        super().import_facts(facts)
+        self._fitted_kernel = self._kernel_of(facts) if "kernel" in facts else None
+        self._own_terms = Columns(*facts["own_terms"]) if "own_terms" in facts else None
 
     @property
     def fitted_kernel(self) -> Sum:
         """The kernel as it was used: with its widths chosen and its columns by position."""
-        super().form()  # refuses an unfitted regressor
-        return self._kernel_of(self.facts)
+        if self._fitted_kernel is None:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit first.")
+        return self._fitted_kernel
 
     def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
         # A fit brings built-in terms with it, but needs this instance's code for any others.
@@ -57,11 +81,12 @@ class Expansion(Regressor):
         return super().built_in and not self._own_formulas()
 
     def _own_formulas(self) -> list[Term]:
-        terms = self.fitted_kernel.terms if "own_terms" in self.facts else ()
+        terms = self.fitted_kernel.terms if self._own_terms is not None else ()
         return [term for term in terms if not term.built_in]
 
     def flat(self) -> Flat:
-        if own := self._own_formulas():
+        own = self._own_formulas()
+        if own:
             raise SettingError(
                 f"This needs Linear, Polynomial or Gaussian terms, but {type(own[0]).__name__} "
                 "has a formula of its own. Such a model can be simulated, stepped, validated, and "
@@ -71,7 +96,7 @@ class Expansion(Regressor):
 
     def form(self) -> Flat:
         flat = super().form()
-        if "own_terms" not in self.facts:
+        if self._own_terms is None:
             return flat
         curved = [term for term in self.fitted_kernel.terms if not term.is_linear]
         return TermForm(**vars(flat), terms=dict(zip(flat.groups, curved, strict=True)))
@@ -100,8 +125,8 @@ class Expansion(Regressor):
         if not -len(terms) <= index < len(terms):
             raise SettingError(f"There is no term {index}: the kernel has {len(terms)}.")
         # Linear terms are stored as their sum; where they overlap, each owns its weight's share.
-        claims = self._linear_weights()
-        share = claims[index] / claims.sum(0).clamp_min(1e-30)
+        linear_weights = self._linear_weights()
+        share = linear_weights[index] / linear_weights.sum(0).clamp_min(1e-30)
         group = sum(not term.is_linear for term in terms[:index])
         return replace(
             flat,
@@ -113,11 +138,11 @@ class Expansion(Regressor):
 
     def _linear_weights(self) -> Tensor:
         terms = self.fitted_kernel.terms
-        claims = self.linear.new_zeros(len(terms), len(self.linear))
-        for row, term in zip(claims, terms, strict=True):
+        linear_weights = self.linear.new_zeros(len(terms), len(self.linear))
+        for row, term in zip(linear_weights, terms, strict=True):
             if term.is_linear:
                 row[list(term.columns)] = term.weight
-        return claims
+        return linear_weights
 
     def _prepare(self, rows: Rows, default: Kernel) -> tuple[Sum, Rows, Scaling]:
         """The resolved kernel and the rows it sees: standardised, if it is the `default`."""
@@ -131,20 +156,16 @@ class Expansion(Regressor):
             scaling,
         )
 
-    def take(self, kernel: Sum, solution: Solution, rows: Rows, inputs: Scaling) -> Self:
+    def adopt_solution(self, kernel: Sum, solution: Solution, rows: Rows, inputs: Scaling) -> Self:
         """Become `solution`, which was found on `rows`; those are scaled by `inputs`."""
         X, Y, _ = rows.preview
         scale = Y.std(0, correction=0)
         scale = torch.where(scale > 1e-12 * Y[0].abs(), scale, Y[0].abs() + (Y[0] == 0))
         outputs = Scaling(torch.zeros_like(scale), scale)
-        self.adopt(
-            _lower(kernel, solution, inputs, outputs),
-            ("bias", "linear", "weights"),
-            kernel=encode(kernel),
-            info=solution.info,
-        )
-        if any(type(term) not in _TERMS for term in kernel.terms):
-            self.facts["own_terms"] = [X.shape[1], rows.feedback]  # the arguments of `expand`
+        self.adopt(_as_flat(kernel, solution, inputs, outputs), ("bias", "linear", "weights"))
+        self.fit_info, self._fitted_kernel = solution.info, kernel
+        has_own_terms = any(type(term) not in _TERMS for term in kernel.terms)
+        self._own_terms = Columns(X.shape[1], rows.feedback) if has_own_terms else None
         self.put("term_means", X.new_zeros(len(kernel.terms), len(scale)))
         self.center_terms(inputs.undo(X))
         return self
@@ -152,8 +173,8 @@ class Expansion(Regressor):
     @torch.no_grad()
     def center_terms(self, X: Tensor) -> None:
         """Move the mean over `X` of each centred term into the intercept."""
-        for index, term in enumerate(self.facts["kernel"]["terms"]):
-            if term["centered"]:
+        for index, term in enumerate(self.fitted_kernel.terms):
+            if term.centered:
                 self.term_means[index] += self.term(index)(X).mean(0) / self.y_scale
 
     @torch.no_grad()
@@ -177,16 +198,16 @@ class Expansion(Regressor):
         parts = rho[:-1].split([len(basis.centers) for basis in bases])
         weights = tuple(b.whitening @ p * self.y_scale for b, p in zip(bases, parts, strict=True))
         centers = tuple(basis.centers for basis in bases)
-        solution = Solution(centers, weights, rho[-1] * self.y_scale, {})
-        lowered = _lower(kernel, solution, flat.inputs, flat.outputs)
-        facts = {name: value for name, value in self.facts.items() if name != "groups"}
-        self.adopt(lowered, self.free(), **facts)
+        solution = Solution(centers, weights, rho[-1] * self.y_scale)
+        fit_info = self.fit_info
+        self.adopt(_as_flat(kernel, solution, flat.inputs, flat.outputs), self.free())
+        self.fit_info = fit_info
         return self._directions([b for b in bases if not b.term.is_linear])
 
     def _directions(self, bases: list[TermBasis]) -> tuple[Tensor, Tensor]:
-        claimed, outputs = self._linear_weights().sum(0), len(self.bias)
-        slopes = torch.diag(claimed.sqrt())[:, claimed > 0]
-        single = torch.block_diag(claimed.new_ones(1, 1), slopes, *(b.whitening for b in bases))
+        variances, outputs = self._linear_weights().sum(0), len(self.bias)
+        slopes = torch.diag(variances.sqrt())[:, variances > 0]
+        single = torch.block_diag(variances.new_ones(1, 1), slopes, *(b.whitening for b in bases))
         sizes = torch.tensor([1 + slopes.shape[1], *(len(basis.centers) for basis in bases)])
         term = torch.arange(len(sizes)).repeat_interleave(sizes)[:, None]
         labels = (term * outputs - torch.arange(outputs)).clamp_min(0).flatten().to(single.device)
@@ -200,7 +221,7 @@ def _as_fitted(term: Term, fitted: dict[str, Any]) -> Term:
     return term.changed(columns=tuple(fitted["columns"]))
 
 
-def _lower(kernel: Sum, solution: Solution, inputs: Scaling, outputs: Scaling) -> Flat:
+def _as_flat(kernel: Sum, solution: Solution, inputs: Scaling, outputs: Scaling) -> Flat:
     bias = solution.bias / outputs.scale
     identity = torch.eye(len(inputs.shift), dtype=bias.dtype, device=bias.device)
     linear = bias.new_zeros(len(identity), len(bias))

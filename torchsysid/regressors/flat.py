@@ -91,10 +91,14 @@ class Flat:
         """Evaluate at `(..., d)` points."""
         v = self.inputs.apply(x)
         with without_autocast(v):  # large weights cancel each other, which 16 bits cannot follow
-            total = self.bias + v @ self.linear
+            total = self.affine(v)
             for group in self.groups:
                 total = total + self.atoms(group, v) @ self.weights[group.atoms]
         return self.outputs.undo(total)
+
+    def affine(self, v: Tensor) -> Tensor:
+        """The bias and the linear term at standardised points."""
+        return self.bias + v @ self.linear
 
     def atoms(self, group: Group, v: Tensor) -> Tensor:
         """One group's atoms at standardised points."""

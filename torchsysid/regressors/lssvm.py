@@ -13,7 +13,7 @@ from torchsysid.regressors.expansion import Expansion
 from torchsysid.solvers.cg import require_cg, solve_cg
 from torchsysid.solvers.dense import require_dense, solve_dense
 from torchsysid.solvers.lowrank import accumulate, require_rank
-from torchsysid.solvers.solution import Solution
+from torchsysid.solvers.solution import LSSVMInfo, Solution
 from torchsysid.solvers.tuning import TUNING_RANK, TUNING_ROWS, tune, tune_default, unset_widths
 from torchsysid.support.checks import require_choice, require_count, require_positive
 from torchsysid.support.linalg import memory, sharing
@@ -35,6 +35,8 @@ class LSSVM(Expansion):
         solver: `"dense"`, `"lowrank"`, `"cg"` or `"auto"`.
         max_rank: The most centres of a low-rank fit; `info["exact"]` says if they sufficed.
     """
+
+    info_type = LSSVMInfo
 
     def __init__(
         self,
@@ -78,8 +80,9 @@ class LSSVM(Expansion):
             with sharing(X, 10 * len(X) * max_rank**2):
                 _, kernel, gamma = tune_default(*problem) if search else tune(kernel, *problem)
         solution = self._solve(kernel, rows, gamma, max_rank)
-        info = solution.info | {"gamma": float(gamma), "max_rank": max_rank and int(max_rank)}
-        return self.take(kernel, replace(solution, info=info), rows, inputs)
+        assert isinstance(solution.info, LSSVMInfo)
+        info = replace(solution.info, gamma=float(gamma), max_rank=max_rank and int(max_rank))
+        return self.adopt_solution(kernel, replace(solution, info=info), rows, inputs)
 
     def sweep(self, rows: Rows, gammas: Sequence[float]) -> Iterator[float]:
         """Become the low-rank fit at each gamma in turn, from one pass over the rows."""
@@ -87,7 +90,7 @@ class LSSVM(Expansion):
         primal = accumulate(kernel, rows, max(gammas), self.max_rank or TUNING_RANK)
         assert primal is not None
         for gamma in gammas:
-            self.take(kernel, primal.solve(gamma, self.fit_bias), rows, inputs)
+            self.adopt_solution(kernel, primal.solve(gamma, self.fit_bias), rows, inputs)
             yield gamma
 
     def _solve(self, kernel: Sum, rows: Rows, gamma: float, max_rank: int | None) -> Solution:

@@ -1,7 +1,8 @@
 """The radial basis function network."""
 
 import os
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,17 +13,21 @@ from torch import Tensor
 from torchsysid.data.rows import MatrixRows, Rows
 from torchsysid.data.scaling import Scaling
 from torchsysid.errors import DataError
+from torchsysid.kernels import gaussian_atoms
 from torchsysid.regressors.base import Regressor
 from torchsysid.regressors.flat import Flat, Group
 from torchsysid.regressors.start import (
     PENALTY,
     active_directions,
     choose_atoms,
+    robust_ridge,
     support_vectors,
     tame,
 )
-from torchsysid.solvers.lsr import ridge, robust_ridge
+from torchsysid.solvers.lsr import ridge
+from torchsysid.solvers.solution import FitInfo
 from torchsysid.support.checks import as_tensor, require_count, require_positive
+from torchsysid.support.devices import without_autocast
 from torchsysid.training.loss import beta_floor
 from torchsysid.training.objective import ModuleObjective, Objective, Plan, Stage, flatten
 from torchsysid.training.prior import Prior
@@ -31,7 +36,24 @@ MAX_ROWS = 1_000_000  # training draws this many rows from a larger set
 MAX_PROJECTION = 8
 _PRECISION = {"weights": 0.05, "centers": 0.5, "widths": 10.0, "projection": 15.0, "linear": 5.0}
 _AFFINE = ("bias", "linear")
-_BARE = ("bias", "weights", "centers", "widths")
+_PAPER_PARAMETERS = ("bias", "weights", "centers", "widths")
+
+
+@dataclass(frozen=True)
+class RBFNInfo(FitInfo):
+    """How an RBFN's training went.
+
+    Attributes:
+        epochs: The number that were run.
+        beta: The last cut-off of the logistic loss, per output.
+        downweighted: About how many rows have a squared error above that cut-off.
+        objective: Instead of those, the dual objective of the SVR behind `from_svr`.
+    """
+
+    epochs: int | None = None
+    beta: list[float] | None = None
+    downweighted: int | None = None
+    objective: float | None = None
 
 
 class RBFN(Regressor):
@@ -60,6 +82,7 @@ class RBFN(Regressor):
     """
 
     trains = True
+    info_type = RBFNInfo
 
     def __init__(
         self,
@@ -95,20 +118,53 @@ class RBFN(Regressor):
         self.C, self.epsilon, self.width = C, epsilon, width
         self.optimizer, self.lr, self.epochs = optimizer, lr, epochs
         self.robust, self.prior, self.seed = robust, prior, seed
+        self._is_layer = False  # whether the tensors come from the constructor, and not from a fit
         if in_features and out_features and n_centers:
             centers = torch.randn(n_centers, in_features, dtype=torch.float64)
             weights = torch.randn(n_centers, out_features, dtype=torch.float64) / n_centers**0.5
             flat = network(centers, in_features**0.5, weights, weights.new_zeros(out_features))
-            self.adopt(flat, _BARE, layer=True)
+            self.adopt(flat, _PAPER_PARAMETERS)
+            self._is_layer = True
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"projection": self.project}
 
+    def export_facts(self) -> dict[str, Any]:
+        return super().export_facts() | ({"layer": True} if self._is_layer else {})
+
+    def import_facts(self, facts: dict[str, Any]) -> None:
+        super().import_facts(facts)
+        self._is_layer = "layer" in facts
+
+    def adopt(self, flat: Flat, free: Collection[str]) -> Self:
+        self._is_layer = False
+        return super().adopt(flat, free)
+
     def forward(self, X: Any) -> Tensor:
-        """Evaluate at `(..., features)` points. A bare layer returns the dtype it is given."""
-        Y = super().forward(X)
-        passes_on = "layer" in self.facts and isinstance(X, Tensor) and X.is_floating_point()
-        return Y.to(X.dtype) if passes_on and X.itemsize < Y.itemsize else Y
+        """The RBFN paper's eq. 2, at `(..., features)` points:
+
+            ŷ_j = Σ_i G_i w_ij,    G_i = exp(-|x - m_i|² / (2 σ_i²)),    i = 1 ... L
+
+        `x` is a row of `X`, `m_i` is `centers[i]`, `σ_i` is `widths[i]`, `w_ij` is
+        `weights[i, j]`, and `L` is `len(centers)`. To that come a `bias` and, unless they are
+        turned off, the scalings, the `projection` of `x` and the `linear` term.
+
+        A bare layer returns the dtype that it is given.
+        """
+        net = self.form()
+
+        def formula(x: Tensor) -> Tensor:
+            v = net.inputs.apply(x)
+            with without_autocast(v):
+                y = net.affine(v)
+                if net.groups:  # without centres, the network is linear
+                    G = gaussian_atoms(v @ net.projection, net.centers, net.widths)
+                    y = y + G @ net.weights
+            return net.outputs.undo(y)
+
+        Y = self._evaluate(formula, X)
+        keeps_dtype = self._is_layer and isinstance(X, Tensor) and X.is_floating_point()
+        return Y.to(X.dtype) if keeps_dtype and X.itemsize < Y.itemsize else Y
 
     @classmethod
     @torch.no_grad()
@@ -119,14 +175,26 @@ class RBFN(Regressor):
         with a small ridge, gives those of the others. `info["objective"]` is the SVR's dual
         objective.
         """
-        net = cls(skip=False, projection=False, scale=False, C=C, epsilon=epsilon, width=width)
+        require_positive("C", C)
+        require_positive("width", width)
+        require_positive("epsilon", epsilon, or_zero=True)
         X, Y, _ = MatrixRows.checked(X, Y).block
         tol = float(Y[:, 0].std(correction=0) or 1) * (1e-8 if len(X) <= 1000 else 1e-4)
         atoms, first, dual = support_vectors(X, Y[:, 0], C, epsilon, width, tol)
         weights, bias = ridge(atoms(X), Y, 10 * PENALTY)
         weights[:, 0], bias[0] = first, dual.bias
-        net.n_centers = len(first)
-        return net.adopt(network(*atoms, weights, bias), _BARE, info={"objective": dual.objective})
+        net = cls(
+            n_centers=len(first),
+            skip=False,
+            projection=False,
+            scale=False,
+            C=C,
+            epsilon=epsilon,
+            width=width,
+        )
+        net.adopt(network(*atoms, weights, bias), _PAPER_PARAMETERS)
+        net.fit_info = RBFNInfo(objective=dual.objective)
+        return net
 
     def fit(
         self,
@@ -179,8 +247,12 @@ class RBFN(Regressor):
                 f"This RBFN was built for {self.in_features} features and {self.out_features} "
                 f"outputs, but the data has {sizes[0]} and {sizes[1]}."
             )
-        extras = ("linear",) * bool(self.skip) + ("projection",) * bool(self.project)
-        self.adopt(self._start(X, Y), _BARE + extras)
+        free = list(_PAPER_PARAMETERS)
+        if self.skip:
+            free.append("linear")
+        if self.project:
+            free.append("projection")
+        self.adopt(self._start(X, Y), free)
 
         size, epochs = len(flatten(list(self.parameters()))), self.epochs or 300
         row_cost = sizes[1] * (size**2 + 20_000) / (300 if X.is_cuda else 1)
@@ -267,7 +339,7 @@ class RBFN(Regressor):
         errors = (Y - self(X)) / self.y_scale
         beta = errors.new_tensor(info["beta"]) if "beta" in info else beta_floor(errors)
         share = float((errors.square() > beta).any(1).double().mean())
-        self.facts["info"] = info | {"downweighted": round(share * rows.total)}
+        self.fit_info = RBFNInfo(info.get("epochs"), info.get("beta"), round(share * rows.total))
         return self
 
 

@@ -8,11 +8,15 @@ from torch import Tensor
 from torchsysid.data.scaling import robust_std
 from torchsysid.errors import SettingError, TooLargeError
 from torchsysid.kernels import Gaussian, gaussian_atoms
-from torchsysid.solvers.lsr import greedy_columns, ridge
+from torchsysid.solvers.lsr import greedy_columns, ridge, weighted_ridge
 from torchsysid.solvers.svr import Dual, solve_svr
+from torchsysid.training.loss import logistic_weight
 
 SVR_ROWS = 600  # the most rows that the start's SVR sees, and so the most centres
 PENALTY = 1e-6  # plain least squares on overlapping Gaussians gives huge weights
+INLIERS = 0.8  # the quantile of the errors that their robust standard deviation is read from
+RIDGE_CUTOFF = 3  # robust standard deviations, at which a row has half its weight in a start
+CLIP = 4  # robust standard deviations, which Gaussian noise all but never reaches
 
 
 class Atoms(NamedTuple):
@@ -41,9 +45,21 @@ def support_vectors(
     return Atoms(centers, width), beta.new_zeros(len(centers)).index_add_(0, label, beta), dual
 
 
+def robust_ridge(A: Tensor, Y: Tensor, penalty: float, rounds: int = 6) -> tuple[Tensor, Tensor]:
+    """`ridge` on the logistic loss, by reweighting each row for its worst output."""
+    # `median` also finds indices, which torch refuses on CUDA in its deterministic mode.
+    error = Y - Y.quantile(0.5, dim=0, interpolation="lower")
+    for _ in range(rounds):
+        cutoff = (RIDGE_CUTOFF * robust_std(error, INLIERS)).clamp_min(1e-9)
+        worst = (error / cutoff).abs().amax(1, keepdim=True)
+        W, b = weighted_ridge(A, Y, logistic_weight(worst, beta=1.0), penalty)
+        error = Y - A @ W - b
+    return W, b
+
+
 def tame(errors: Tensor) -> Tensor:
     """Clip outliers, so that they do not steer a start."""
-    limit = 4 * robust_std(errors, 0.8)
+    limit = CLIP * robust_std(errors, INLIERS)
     return torch.where(limit > 0, errors.clamp(-limit, limit), errors)
 
 

@@ -8,7 +8,7 @@ from torchsysid.data.rows import MatrixRows, Rows
 from torchsysid.errors import SettingError, TooLargeError
 from torchsysid.kernels import Gaussian, Kernel
 from torchsysid.regressors.expansion import Expansion
-from torchsysid.solvers.solution import Solution
+from torchsysid.solvers.solution import Solution, SVRInfo
 from torchsysid.solvers.svr import solve_svr
 from torchsysid.solvers.tuning import unset_widths, with_widths
 from torchsysid.support.checks import require_positive
@@ -27,6 +27,8 @@ class SVR(Expansion):
         tol: The KKT gap at which to stop, as in libsvm; by default 1e-3 standard deviations,
             or 1e-5 for up to 500 rows.
     """
+
+    info_type = SVRInfo
 
     def __init__(
         self,
@@ -61,7 +63,8 @@ class SVR(Expansion):
             duals.append(solve_svr(kernel, X, y, self.C or 10 * spread, epsilon, tol))
         beta = torch.stack([dual.beta for dual in duals], 1)
         support = beta.any(1)
-        if not support.any() and (span := float((Y.amax(0) - Y.amin(0)).max())) > 0:
+        span = float((Y.amax(0) - Y.amin(0)).max())
+        if not support.any() and span > 0:
             raise SettingError(
                 f"epsilon (ε) = {self.epsilon} leaves no support vectors: the output spans only "
                 f"{span:.3g}. Lower epsilon, or leave it out."
@@ -72,7 +75,6 @@ class SVR(Expansion):
             X[support],
             beta[support],
             X.new_tensor([dual.bias for dual in duals]),
-            objective=[dual.objective for dual in duals],
-            iterations=[dual.iterations for dual in duals],
+            SVRInfo([dual.objective for dual in duals], [dual.iterations for dual in duals]),
         )
-        return self.take(kernel, solution, rows, inputs)
+        return self.adopt_solution(kernel, solution, rows, inputs)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +11,7 @@ from torchsysid.errors import SettingError, SolverError
 from torchsysid.kernels import Sum
 from torchsysid.solvers.basis import choose_bases, features
 from torchsysid.solvers.dense import split_bias, with_ones
-from torchsysid.solvers.solution import Solution
+from torchsysid.solvers.solution import LSSVMInfo, Solution
 from torchsysid.solvers.symmetric import SHARES, SymmetricGram
 from torchsysid.support.linalg import gram, product, require_memory, sharing
 from torchsysid.support.threads import spread
@@ -35,7 +34,7 @@ def solve_cg(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
         operators = (lambda V: K.times(V) + V / gamma), _preconditioner(kernel, X, gamma)
         solved, info = _iterate(*operators, with_ones(Y - level, bias).T.contiguous())
     alpha, constant = split_bias(solved.T, bias)
-    return Solution.from_dual(kernel, X, alpha, constant + level, solver="cg", exact=True, **info)
+    return Solution.from_dual(kernel, X, alpha, constant + level, info)
 
 
 def require_cg(rows: Rows) -> None:
@@ -68,7 +67,7 @@ def _preconditioner(kernel: Sum, X: Tensor, gamma: float) -> Operator:
 
 def _iterate(
     multiply: Operator, precondition: Operator, residual: Tensor
-) -> tuple[Tensor, dict[str, Any]]:
+) -> tuple[Tensor, LSSVMInfo]:
     """Solve for each row of `residual`, which is used up."""
     scale = residual.norm(dim=1).clamp_min(1e-300)
     solved, direction = torch.zeros_like(residual), torch.zeros_like(residual)
@@ -83,7 +82,7 @@ def _iterate(
         residual -= step * image
         error = float((residual.norm(dim=1) / scale).max())
         if error <= TOLERANCE:
-            return solved, {"iterations": iteration, "residual": error}
+            return solved, LSSVMInfo("cg", iterations=iteration, residual=error)
     raise SolverError(
         f"Conjugate gradients stalled at a residual of {error:.1e} after {MAX_ITERATIONS} "
         'iterations. Lower gamma, or use solver="dense".'

@@ -7,7 +7,7 @@ from torchsysid.data.record import spans
 from torchsysid.data.rows import Rows
 from torchsysid.errors import SolverError
 from torchsysid.kernels import Sum
-from torchsysid.solvers.solution import Solution
+from torchsysid.solvers.solution import LSSVMInfo, Solution
 from torchsysid.support.linalg import allocate, require_memory
 
 
@@ -33,7 +33,7 @@ def solve_dense(kernel: Sum, rows: Rows, gamma: float, bias: bool) -> Solution:
     if failed or not solved.isfinite().all():
         raise SolverError(f"The kernel system is singular at gamma={gamma:g}. Lower gamma.")
     alpha, constant = split_bias(solved, bias)
-    return Solution.from_dual(kernel, centers, alpha, constant, solver="dense", exact=True)
+    return Solution.from_dual(kernel, centers, alpha, constant, LSSVMInfo("dense"))
 
 
 def require_dense(rows: Rows) -> None:

@@ -13,7 +13,7 @@ from torchsysid.data.rows import PREVIEW, Block, Rows
 from torchsysid.errors import SolverError
 from torchsysid.kernels import Sum
 from torchsysid.solvers.basis import TermBasis, choose_bases, cut
-from torchsysid.solvers.solution import Solution
+from torchsysid.solvers.solution import LSSVMInfo, Solution
 from torchsysid.support import ranks
 from torchsysid.support.linalg import allocate, gram, memory, product, require_memory, sharing
 from torchsysid.support.threads import spread
@@ -48,7 +48,7 @@ class Primal:
             tuple(basis.centers for basis in self.bases),
             tuple(basis.whitening @ part for basis, part in parts),
             rho[rank] if bias else rho.new_zeros(rho.shape[1]),
-            {"solver": "lowrank", "rank": rank, "exact": self.exact},
+            LSSVMInfo("lowrank", rank=rank, exact=self.exact),
         )
 
 

@@ -4,27 +4,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsysid.data.scaling import robust_std
 from torchsysid.support.checks import as_array
 
 
 def ridge(A: Tensor, Y: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
     """Weights and bias minimising `mean |Y - A W - b|² + penalty |W|²`."""
-    return _weighted(A, Y, torch.ones_like(Y[:, :1]), penalty)
+    return weighted_ridge(A, Y, torch.ones_like(Y[:, :1]), penalty)
 
 
-def robust_ridge(A: Tensor, Y: Tensor, penalty: float, rounds: int = 6) -> tuple[Tensor, Tensor]:
-    """`ridge`, with rows reweighted by the logistic loss so that outliers lose their pull."""
-    # `median` also finds indices, which torch refuses on CUDA in its deterministic mode.
-    error = Y - Y.quantile(0.5, dim=0, interpolation="lower")
-    for _ in range(rounds):
-        excess = (error / (3 * robust_std(error, 0.8)).clamp_min(1e-9)).square()
-        W, b = _weighted(A, Y, 1 / (1 + excess.amax(1, keepdim=True)), penalty)
-        error = Y - A @ W - b
-    return W, b
-
-
-def _weighted(A: Tensor, Y: Tensor, weight: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+def weighted_ridge(A: Tensor, Y: Tensor, weight: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """`ridge`, with a `weight` for each row, as a column."""
     weight = weight / weight.sum()
     a_mean, y_mean = (weight * A).sum(0), (weight * Y).sum(0)
     centred = A - a_mean
@@ -62,7 +51,8 @@ def greedy_columns(
         floored = np.maximum(energy, penalty)
         gain = (overlap**2).sum(0) / floored
         gain[chosen] = -1
-        chosen.append(best := int(gain.argmax()))
+        best = int(gain.argmax())
+        chosen.append(best)
         norm = floored[best] ** 0.5
         known = np.einsum("s,sj->j", factor[:step, best], factor[:step])
         factor[step] = row = (as_array(A[:, best] @ A) - known) / norm

@@ -28,9 +28,20 @@ def jit(function: Callable[..., Any], inline: str = "never") -> Any:
 
 def _fingerprint(function: Callable[..., Any]) -> str:
     """Of the files whose helpers it can call. Numba's cache only watches the function's own."""
-    helpers = filter(numba.extending.is_jitted, function.__globals__.values())
-    files = {helper.__code__.co_filename for helper in helpers} - {function.__code__.co_filename}
+    files = _helper_files(function) - {function.__code__.co_filename}
     return "".join(f"_{zlib.crc32(Path(file).read_bytes()):08x}" for file in sorted(files))
+
+
+def _helper_files(function: Callable[..., Any]) -> set[str]:
+    """The files of the compiled functions in its module, of those in theirs, and so on."""
+    files: set[str] = set()
+    waiting = [function]
+    while waiting:
+        for helper in filter(numba.extending.is_jitted, waiting.pop().__globals__.values()):
+            if helper.__code__.co_filename not in files:
+                files.add(helper.__code__.co_filename)
+                waiting.append(helper.py_func)
+    return files
 
 
 def inline(function: Callable[..., Any]) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchsysid.errors import TooLargeError
 from torchsysid.support.memory import usable_memory
-from torchsysid.support.threads import on_loan, workers
+from torchsysid.support.threads import inside_workers, workers
 
 
 def allocate(like: Tensor, *shape: int) -> Tensor:
@@ -26,7 +26,7 @@ def product(A: Tensor, B: Tensor) -> Tensor:
     NumPy's BLAS is up to twice as fast as torch's, and it halves the work of `A.T @ A`. It is
     used wherever its threads cannot fight torch's.
     """
-    if A.is_cpu and on_loan():
+    if A.is_cpu and inside_workers():
         with np.errstate(all="ignore"):
             return torch.from_numpy(A.numpy(force=True) @ B.numpy(force=True))
     return A @ B
@@ -35,7 +35,7 @@ def product(A: Tensor, B: Tensor) -> Tensor:
 def gram(A: Tensor) -> Tensor:
     """`A.T @ A`. For a wide matrix only one triangle is computed, in panels."""
     width = A.shape[1]
-    if width < 256 or (A.is_cpu and on_loan()):
+    if width < 256 or (A.is_cpu and inside_workers()):
         return product(A.T, A)
     result = A.new_empty(width, width)
     for start, stop in pairwise([*range(0, width, max(128, width // 64 * 8)), width]):

@@ -21,7 +21,8 @@ A = TypeVar("A")
 B = TypeVar("B")
 _thread = local()
 _limiting = Lock()
-_loans: list[int] = []  # for each open loan, torch's thread count from before the first
+# For each open `workers` context, torch's thread count from before the first of them.
+_thread_counts: list[int] = []
 
 
 @cache
@@ -49,7 +50,7 @@ def one_blas_thread() -> Iterator[None]:
 
 @contextmanager
 def workers() -> Iterator[ThreadPoolExecutor | None]:
-    """Lend one single-threaded worker per torch thread; `None` if the caller is a worker itself.
+    """A pool of one single-threaded worker per torch thread; `None` inside a worker.
 
     NumPy's BLAS and torch each keep a pool of spinning threads. Both are held to one thread
     for the duration, or they would fight the workers for the cores.
@@ -59,7 +60,8 @@ def workers() -> Iterator[ThreadPoolExecutor | None]:
     elif (pool := getattr(_thread, "pool", None)) is not None:
         yield pool
     else:
-        _loans.append(count := next(iter(_loans), torch.get_num_threads()))
+        count = next(iter(_thread_counts), torch.get_num_threads())
+        _thread_counts.append(count)
         _thread.pool = pool = ThreadPoolExecutor(count, initializer=_become_worker)
         _thread.count = count
         try:
@@ -70,16 +72,16 @@ def workers() -> Iterator[ThreadPoolExecutor | None]:
             _thread.pool = None
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(count)
-            _loans.pop()
+            _thread_counts.pop()
 
 
-def on_loan() -> bool:
+def inside_workers() -> bool:
     """Whether this thread is inside `workers`, where every library runs on one thread."""
     return getattr(_thread, "is_worker", False) or getattr(_thread, "pool", None) is not None
 
 
 def spread(function: Callable[[A], B], items: Iterable[A], ahead: int = 8) -> Iterator[B]:
-    """`map` in order, on the workers that are on loan, with `ahead` items in flight for each."""
+    """`map` in order, on this thread's `workers` if any, with `ahead` items in flight for each."""
     pool, remaining = getattr(_thread, "pool", None), iter(items)
     first = list(islice(remaining, ahead * _thread.count if pool else 0))
     if pool is None or len(first) < 2:

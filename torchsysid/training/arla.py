@@ -92,9 +92,10 @@ class ARLA(lightning.LightningModule):
     @property
     def fitting(self) -> bool:
         """Whether a Trainer's `fit` is running on this module."""
-        if self._trainer is None:
+        try:
+            state = self.trainer.state
+        except RuntimeError:  # no Trainer is attached
             return False
-        state = self.trainer.state
         return state.fn == TrainerFn.FITTING and state.status == TrainerStatus.RUNNING
 
     def forward(self, X: Tensor) -> Tensor:
@@ -139,6 +140,8 @@ class ARLA(lightning.LightningModule):
         # This runs before a checkpoint is restored, so it cannot overwrite resumed weights.
         net: Any = self.net
         if stage == "fit" and hasattr(net, "initialize") and not net.fitted:
+            # The public `trainer.train_dataloader` is None until after the optimiser is built.
+            # Having it set up early would start its shuffling before a checkpoint is restored.
             loader: Any = self.trainer.fit_loop._data_source.dataloader()
             with self.together():
                 net.initialize(*self._rows(list(loader)))
@@ -173,13 +176,14 @@ class ARLA(lightning.LightningModule):
 
     def on_train_start(self) -> None:
         with self.together():
-            if len(set(counts := ranks.each(self.trainer.num_training_batches))) > 1:
+            counts = ranks.each(self.trainer.num_training_batches)
+            if len(set(counts)) > 1:
                 raise DataError(
                     f"The ranks have {counts} batches, and Lightning would wait forever. Give "
                     "them equally many; their sizes may differ."
                 )
         self._batches, self._seen["train"] = [], board.Tally()
-        self.trainer.should_stop |= self.descent.facts["done"]  # a finished plan was resumed
+        self.trainer.should_stop |= self.descent.done  # a finished plan was resumed
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
         with self.together():
@@ -199,7 +203,7 @@ class ARLA(lightning.LightningModule):
     def _first_order(self, batch: Any) -> Tensor:
         targets, errors = self.compare(batch)
         if not self._counted:  # optimisers such as L-BFGS evaluate a batch several times
-            if not self.descent.annealing.facts["clock"]:
+            if self.descent.annealing.epoch == 0:
                 self.descent.annealing.advance(ranks.joined(errors.detach()[:SAMPLE].double()))
             if self._needs_rate:
                 self._needs_rate = False
@@ -224,14 +228,15 @@ class ARLA(lightning.LightningModule):
 
     def _second_order(self) -> None:
         batches, self._batches = self._batches, []
-        if planned := isinstance(batches[0], Planned):
+        planned = isinstance(batches[0], Planned)
+        if planned:
             plan = batches[0].plan
         else:
             objective = self._objective(*self._rows(batches))
             plan = Plan([Stage(lambda: objective, 1)])
         objective, errors = self.descent.epoch(plan, self.optimizers())
-        self.descent.facts["done"] &= planned  # on batches, the Trainer decides
-        self.trainer.should_stop |= self.descent.facts["done"]
+        self.descent.done &= planned  # on batches, the Trainer decides
+        self.trainer.should_stop |= self.descent.done
         if not self.quiet:
             self._seen["train"].add(objective.targets(), errors, self.beta)
             self._report("train")

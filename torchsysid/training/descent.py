@@ -8,15 +8,25 @@ from torch import Tensor
 from torchsysid.support import ranks
 from torchsysid.support.module import FittedModule
 from torchsysid.training.levenberg import LevenbergMarquardt, Quadratic
-from torchsysid.training.loss import RUN, Annealing, logistic_loss
+from torchsysid.training.loss import RUN, Annealing, logistic_loss, logistic_weight
 from torchsysid.training.objective import Objective, Plan, flatten
 from torchsysid.training.prior import Prior
 
 PATIENCE = 4  # epochs of negligible gain that end a stage
+FIRST_REVISIONS = 3  # of the prior's precisions in the first epoch, when they are only a guess
 
 
 class Descent(FittedModule):
-    """The progress through a `Plan`, which a checkpoint can hold."""
+    """The progress through a `Plan`, which a checkpoint can hold.
+
+    Attributes:
+        stage: The position of the present stage in the plan.
+        stage_epochs: The epochs spent in that stage.
+        stalled_epochs: The latest of them in a row that gained less than the plan's tolerance.
+            One that found no better point at all counts twice.
+        done: Whether the plan has ended.
+        precision: The prior's precisions, as learnt so far.
+    """
 
     precision: Tensor
 
@@ -24,24 +34,41 @@ class Descent(FittedModule):
         super().__init__()
         self.annealing = annealing
         self.put("precision", torch.zeros(0, dtype=torch.float64))
-        self.facts = {"stage": 0, "epoch": 0, "calm": 0, "done": False}
+        self.stage = 0
+        self.stage_epochs = 0
+        self.stalled_epochs = 0
+        self.done = False
         self._known: tuple[Objective, Tensor] | None = None
+
+    def export_facts(self) -> dict[str, Any]:
+        return {
+            "stage": self.stage,
+            "epoch": self.stage_epochs,
+            "calm": self.stalled_epochs,
+            "done": self.done,
+        }
+
+    def import_facts(self, facts: dict[str, Any]) -> None:
+        self.stage, self.stage_epochs = facts["stage"], facts["epoch"]
+        self.stalled_epochs, self.done = facts["calm"], facts["done"]
 
     @torch.no_grad()
     def epoch(self, plan: Plan, optimizer: Any) -> tuple[Objective, Tensor]:
         """Take one step; return the objective that it was taken on and the residuals after it."""
-        state = self.facts
-        objective = plan.objective(state["stage"])
-        fresh = self._known is None or self._known[0] is not objective
-        residuals = objective.residuals() if fresh else self._known[1]  # type: ignore[index]
+        objective = plan.objective(self.stage)
+        if self._known is not None and self._known[0] is objective:
+            residuals = self._known[1]
+        else:
+            residuals = objective.residuals()
         sample = objective.sample(residuals)
-        beta = self.annealing.advance(sample, state["calm"] > 0, objective.serial)
+        beta = self.annealing.advance(sample, self.stalled_epochs > 0, objective.serial)
         loss = _Loss(objective, beta, residuals)
         if plan.prior is not None:
             noise = plan.prior.strength * noise_level(objective, sample, beta)
             first = not len(self.precision)
             precision = plan.prior.precision if first else self.precision
-            self.precision = loss.add(plan.prior, precision, noise, revisions=3 if first else 1)
+            revisions = FIRST_REVISIONS if first else 1
+            self.precision = loss.add(plan.prior, precision, noise, revisions)
         optimizer.step(closure=loss.quadratic)
         gain = optimizer.param_groups[0]["gain"]
         if gain:
@@ -49,17 +76,26 @@ class Descent(FittedModule):
         else:
             objective.follow(None, 0.0)
         self._known = objective, residuals
-
-        state["epoch"] += 1
-        state["calm"] = state["calm"] + (1 if gain else 2) if gain < plan.tolerance else 0
-        last = state["stage"] == len(plan.stages) - 1
-        converged = state["calm"] >= PATIENCE and (self.annealing.facts["settled"] or not last)
-        if converged or state["epoch"] >= plan.stages[state["stage"]].epochs:
-            state |= (
-                {"done": True} if last else {"stage": state["stage"] + 1, "epoch": 0, "calm": 0}
-            )
-        state["done"] |= plan.stop()
+        self._count_epoch(plan, gain)
         return self._known
+
+    def _count_epoch(self, plan: Plan, gain: float) -> None:
+        """Move on to the next stage, or finish, once this one has converged or run out."""
+        self.stage_epochs += 1
+        if gain < plan.tolerance:
+            self.stalled_epochs += 1 if gain else 2
+        else:
+            self.stalled_epochs = 0
+        last = self.stage == len(plan.stages) - 1
+        converged = self.stalled_epochs >= PATIENCE and (self.annealing.at_floor or not last)
+        if converged or self.stage_epochs >= plan.stages[self.stage].epochs:
+            if last:
+                self.done = True
+            else:
+                self.stage += 1
+                self.stage_epochs = self.stalled_epochs = 0
+        if plan.stop():
+            self.done = True
 
 
 def descend(plan: Plan) -> dict[str, Any]:
@@ -70,7 +106,7 @@ def descend(plan: Plan) -> dict[str, Any]:
     """
     descent, epochs = Descent(Annealing(power=2)), 0
     optimizer = LevenbergMarquardt(plan.objective(0).parameters)
-    while not descent.facts["done"]:
+    while not descent.done:
         descent.epoch(plan, optimizer)
         epochs += 1
     return {"epochs": epochs, "beta": descent.annealing.beta.tolist()}
@@ -78,7 +114,7 @@ def descend(plan: Plan) -> dict[str, Any]:
 
 def noise_level(objective: Objective, sample: Tensor, beta: Tensor) -> float:
     """The weighted mean square of the measured errors, times how often each is repeated."""
-    weighted = sample * (1 + sample.square() / beta).rsqrt()
+    weighted = sample * logistic_weight(sample, beta, power=0.5)
     variance = float(weighted.square().nanmean().nan_to_num(0.0))
     return variance * (redundancy(weighted) if objective.serial else 1)
 

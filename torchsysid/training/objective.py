@@ -14,7 +14,7 @@ from torchsysid.data.record import spans
 from torchsysid.errors import SettingError
 from torchsysid.support import ranks
 from torchsysid.support.linalg import gram
-from torchsysid.training.loss import RUN
+from torchsysid.training.loss import RUN, logistic_weight
 from torchsysid.training.prior import Prior
 
 SAMPLE = 4096
@@ -44,7 +44,7 @@ class Objective(ABC):
 
     @abstractmethod
     def normal_equations(self, beta: Tensor) -> tuple[Tensor, float]:
-        """`[J e]ᵀ W [J e]`, with the model's Jacobian `J` and the weights `1 / (1 + e²/β)`.
+        """`[J e]ᵀ W [J e]`, with the model's Jacobian `J` and `logistic_weight` in `W`.
 
         Returns:
             That matrix, and the decrease in loss promised by the objective's own unknowns. Only
@@ -100,7 +100,7 @@ class ModuleObjective(Objective):
         for span in spans(len(self), 1 + (1 << 22) // (width * self.Y.shape[1])):
             parts = vmap(jacrev(row), (None, 0))(self.named, self.X[span]).values()
             J = torch.cat([*(p.reshape(*p.shape[:2], -1) for p in parts), errors[span]], 2)
-            J = J * (1 + errors[span].square() / beta[:, None]).rsqrt()
+            J = J * logistic_weight(errors[span], beta[:, None], power=0.5)
             total += gram(J.flatten(0, 1).nan_to_num(0.0))
         return total, 0.0
 

@@ -1,4 +1,4 @@
-"""A Gaussian belief about the parameters, whose tightness is learnt from the evidence."""
+"""A Gaussian prior on the parameters, whose precision is learnt from the evidence."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ REVISIONS = 6  # that take a learnt precision from its first guess to where trai
 
 
 class Prior(NamedTuple):
-    """It keeps a model tame wherever the data leaves it free.
+    """It regularises the parameters that the data does not determine.
 
     Attributes:
         mean: Of the flattened parameters.
