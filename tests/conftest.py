@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 import torchsysid as tsi
@@ -14,6 +15,42 @@ from torchsysid.kernels import Gaussian, Linear
 
 LAGS = tsi.Lags(y=2, u=2)
 KERNEL = Linear() + Gaussian(3.0)
+
+# `make quick` leaves out each test whose id holds one of these, or that is marked `slow` itself.
+SLOW = (
+    # Whole searches.
+    "tests/selection/test_identify.py",
+    "tests/selection/test_hard_records.py",
+    "tests/test_cli.py",
+    "test_identify_keeps_the_pulses",
+    # The scripts, and the manual's examples.
+    "tests/scripts/",
+    "tests/solvers/test_benchmark.py",
+    "test_examples_run",
+    # Further Python processes, each of which imports torch.
+    "tests/test_side_effects.py",
+    "tests/training/test_ranks.py",
+    "test_ddp_spawn",
+    "test_sigterm",
+    "test_a_new_process",
+    "test_a_change_to_a_helper",
+    "import_no_heavy_library",
+    "test_importing_loads_no_optional_library",
+    # Many fits.
+    "tests/dynamics/test_awkward_data.py",
+    "test_a_90_percent_band_covers",
+    "test_with_no_settings_it_nears",
+)
+
+# Tests that would check nothing on the one thread that `make test` gives each process.
+THREADED = ("tests/solvers/test_threads.py", "tests/test_side_effects.py", "shared_among_threads")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(part in item.nodeid for part in SLOW):
+            item.add_marker(pytest.mark.slow)
 
 
 class OwnModule(nn.Module):
@@ -121,6 +158,21 @@ def run_python():
         return done
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _several_threads(request):
+    """Two threads in every library, and in child processes, for the tests in `THREADED`."""
+    if not any(part in request.node.nodeid for part in THREADED):
+        yield
+        return
+    before = torch.get_num_threads()
+    with pytest.MonkeyPatch.context() as patch, threadpool_limits(2, user_api="blas"):
+        for library in ("OMP", "OPENBLAS", "MKL"):
+            patch.setenv(f"{library}_NUM_THREADS", "2")
+        torch.set_num_threads(2)
+        yield
+        torch.set_num_threads(before)
 
 
 @pytest.fixture
