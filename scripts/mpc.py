@@ -14,7 +14,7 @@ import numpy as np
 
 import torchsysid as tsi
 from torchsysid.data.plants import coupled
-from torchsysid.dynamics.model import DynamicModel
+from torchsysid.models.base import DynamicModel
 
 NOISE = 0.05  # of the sensors, during the experiment and under control
 LIMIT = 1.0  # on the size of each input

@@ -1,7 +1,8 @@
-"""Train a NARX model with an RBFN under Lightning's command line.
+"""Train the model that a config names, under Lightning's command line.
 
 python scripts/train.py --config configs/rbfn_paper.yaml
 python scripts/train.py --config configs/silverbox.yaml --data.path SNLS80mV.csv
+python scripts/train.py --config configs/statespace.yaml --data.path plant.csv
 """
 
 import sys
@@ -10,34 +11,41 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
 import torchsysid as tsi
 from torchsysid import RBFN, Lags
 from torchsysid.data import plants
 from torchsysid.errors import DataError, DivergenceError, SettingError
-from torchsysid.lightning_modules.regression import Recordings, Regression
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.threads import workers
 from torchsysid.training.logger import OptionalLogger
 
 Rows = tuple[int, int | None]
 
 
-class Model(Regression):
-    """A NARX model around an RBFN.
+class Model(LightningModule):
+    """Either `kind`, or a NARX model of `lags` around an `rbfn`.
 
     Args:
+        kind: Any model, as its `class_path` and `init_args`.
         lags: The regressors.
         rbfn: The network, and how it is trained.
     """
 
-    def __init__(self, lags: Lags, rbfn: RBFN) -> None:
-        super().__init__(tsi.NARX(rbfn, lags))
+    def __init__(
+        self, kind: DynamicModel | None = None, lags: Lags | None = None, rbfn: RBFN | None = None
+    ) -> None:
+        super().__init__()
+        if (kind is None) == (lags is None) or (kind is not None and rbfn is not None):
+            raise SettingError("Give either --model.kind, or --model.lags with --model.rbfn.")
+        self.model = tsi.NARX(RBFN() if rbfn is None else rbfn, lags) if kind is None else kind
 
 
-class Data(Recordings):
+class Data(tsi.Recordings):
     """Ranges of rows from one record. Each is `[start, stop]`, from 0 and without `stop`.
 
     Args:
@@ -121,7 +129,7 @@ class Command(LightningCLI):
 
 
 @torch.no_grad()
-def print_scores(model: tsi.NARX, name: str, data: tsi.IOData, window: int) -> None:
+def print_scores(model: DynamicModel, name: str, data: tsi.IOData, window: int) -> None:
     """The RMSE of each output, over the longest stretch without a missing input."""
     data = data[max(data.stretches(), key=lambda span: span.stop - span.start, default=slice(0))]
     start = max(window, model.warmup)
@@ -137,10 +145,59 @@ def print_scores(model: tsi.NARX, name: str, data: tsi.IOData, window: int) -> N
         print(f"{name:<12} {kind} RMSE  {text}")
 
 
+def train(model: DynamicModel, data: Data, trainer: Trainer, config: Any) -> None:
+    """Run the model's own fit and any refinement, or what a checkpoint leaves of them."""
+    checkpoint = config.ckpt_path
+    start = tsi.Refinement.start_in(checkpoint) if checkpoint else None
+
+    def run(module: LightningModule, trainer: Trainer, checkpoint: str | None) -> None:
+        trainer.fit(module, data, ckpt_path=checkpoint, weights_only=True)
+
+    if not isinstance(model, tsi.NARX):  # its own fit is on the free-run error
+        run(tsi.Refinement(model), trainer, checkpoint)
+    elif start is not None:
+        model.load_state_dict(start)
+        alone = isinstance(model.regressor, RBFN)
+        if trainer.is_global_zero or not alone:
+            run(tsi.Refinement(model), second_trainer(trainer) if alone else trainer, checkpoint)
+    elif isinstance(model.regressor, RBFN):
+        run(tsi.Regression(model), trainer, checkpoint)
+        if config.refine and trainer.is_global_zero:
+            tsi.save(model, folder_of(trainer) / "model.pt")
+            run(tsi.Refinement(model), second_trainer(trainer), None)
+    elif checkpoint:
+        raise SettingError(f"{checkpoint} is not a checkpoint of this model's training.")
+    elif config.refine:
+        run(tsi.Refinement(model), trainer, None)
+    else:  # a kernel model is solved for, and has no epochs
+        model.fit(data.records, device=trainer.strategy.root_device).cpu()
+
+
+def folder_of(trainer: Trainer) -> Path:
+    """`trainer.log_dir`, which only all ranks together may ask for."""
+    return Path(getattr(trainer.logger, "log_dir", None) or trainer.default_root_dir)
+
+
+def second_trainer(first: Trainer) -> Trainer:
+    """For the refinement after a regression. It runs on one device, and writes to `refine/`."""
+    folder, device = folder_of(first), first.strategy.root_device
+    return Trainer(
+        accelerator=device.type,
+        devices=[device.index] if device.type == "cuda" else 1,
+        max_epochs=-1,
+        logger=bool(first.loggers) and OptionalLogger(folder, "", "refine"),
+        callbacks=[Checkpoint(folder / "refine", "latest", save_on_train_epoch_end=True)],
+        plugins=[LightningEnvironment()],
+        log_every_n_steps=1,
+        enable_model_summary=False,
+        enable_progress_bar=first.progress_bar_callback is not None,
+    )
+
+
 def main() -> None:
     if sys.argv[1:2] == ["fit"]:  # LightningCLI's usual subcommand; there is no other here
         del sys.argv[1]
-    warnings.filterwarnings("ignore", "Total length of `list`|.*LeafSpec")
+    warnings.filterwarnings("ignore", "Total length of `list`|.*LeafSpec|Found .* in eval mode")
     defaults = {
         "accelerator": "cpu",
         "max_epochs": -1,
@@ -153,15 +210,12 @@ def main() -> None:
     if cli.config.ckpt_path and not Path(cli.config.ckpt_path).is_file():
         raise SettingError(f"There is no checkpoint at {cli.config.ckpt_path}.")
     with workers():
-        trainer.fit(cli.model, data, ckpt_path=cli.config.ckpt_path, weights_only=True)
-    folder = Path(trainer.log_dir)
+        train(model, data, trainer, cli.config)
     if not trainer.is_global_zero:
         return
+    folder = folder_of(trainer)
+    folder.mkdir(parents=True, exist_ok=True)
     tsi.save(model, folder / "model.pt")
-    if cli.config.refine:
-        logs = folder / "refine" if trainer.loggers else None
-        model = tsi.refine(model, data.records, validation=data.held or None, log_dir=logs)
-        tsi.save(model, folder / "model.pt")
     for name, record in data.scored:
         print_scores(model, name, record, data.window)
     print(f"Saved {folder / 'model.pt'}")

@@ -26,7 +26,7 @@ from torchsysid.cli.parser import READING, SEARCH
 from torchsysid.cli.results import new_folder
 from torchsysid.errors import SettingError
 from torchsysid.kernels import Linear
-from torchsysid.selection.recipe import FAMILIES
+from torchsysid.selection.families import family_names
 from torchsysid.selection.search import Search
 
 QUICK = "--family linear --order 1 --effort 0.05"
@@ -409,7 +409,7 @@ def test_a_comma_in_a_mark_is_read_as_the_file_has_it(cli, searches, decimal, fl
     frame.loc[10:12, "level"] = values
     write(frame, sep="\t", decimal=decimal)
     Path("marks.yaml").write_text("missing: [-999, 9]")
-    cli(f"identify new.csv {CHANNELS} {flags}", 130)
+    cli(f"identify new.csv {CHANNELS} {flags} --no-despike", 130)  # which finds marks by itself
     assert values[searches[0][0][0].y[10:13, 0].isnan().numpy()].tolist() == marked
 
 
@@ -584,7 +584,7 @@ def test_every_option_of_the_library_has_a_flag():
     assert signature(tsi.read).parameters.keys() - READING.keys() == {"path", "inputs", "outputs"}
     others = {"data", "progress", "log_dir", "device"}
     assert signature(tsi.identify).parameters.keys() - SEARCH.keys() == others
-    assert SEARCH["family"]["help"].endswith(", ".join(FAMILIES))
+    assert SEARCH["family"]["help"].endswith(", ".join(family_names()))
 
 
 def test_help_loads_no_heavy_library():

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import torchsysid as tsi
-from torchsysid.lightning_modules.regression import Recordings, Regression
+from torchsysid import Recordings, Regression
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

@@ -17,17 +17,18 @@ if TYPE_CHECKING:
     from torchsysid.data.lags import Lags as Lags
     from torchsysid.data.reading import read as read
     from torchsysid.data.record import IOData as IOData
-    from torchsysid.dynamics.iv4 import IV4LSSVM as IV4LSSVM
-    from torchsysid.dynamics.narx import NARX as NARX
-    from torchsysid.dynamics.refine import refine as refine
-    from torchsysid.dynamics.statespace import StateSpace as StateSpace
-    from torchsysid.lightning_modules.regression import Recordings as Recordings
+    from torchsysid.lightning_modules.recordings import Recordings as Recordings
+    from torchsysid.lightning_modules.refinement import Refinement as Refinement
     from torchsysid.lightning_modules.regression import Regression as Regression
     from torchsysid.lightning_modules.windows import FreeRun as FreeRun
     from torchsysid.lightning_modules.windows import Windows as Windows
     from torchsysid.metrics import bfr as bfr
     from torchsysid.metrics import nrmse as nrmse
     from torchsysid.metrics import rmse as rmse
+    from torchsysid.models.iv4 import IV4LSSVM as IV4LSSVM
+    from torchsysid.models.narx import NARX as NARX
+    from torchsysid.models.refine import refine as refine
+    from torchsysid.models.statespace import StateSpace as StateSpace
     from torchsysid.regressors.lssvm import LSSVM as LSSVM
     from torchsysid.regressors.rbfn import RBFN as RBFN
     from torchsysid.regressors.svr import SVR as SVR
@@ -53,14 +54,15 @@ _HOMES = {
     "LSSVM": "regressors.lssvm",
     "ARLA": "training.arla",
     "LevenbergMarquardt": "training.levenberg",
-    "NARX": "dynamics.narx",
-    "IV4LSSVM": "dynamics.iv4",
-    "StateSpace": "dynamics.statespace",
-    "refine": "dynamics.refine",
+    "NARX": "models.narx",
+    "IV4LSSVM": "models.iv4",
+    "StateSpace": "models.statespace",
+    "refine": "models.refine",
     "FreeRun": "lightning_modules.windows",
     "Windows": "lightning_modules.windows",
     "Regression": "lightning_modules.regression",
-    "Recordings": "lightning_modules.regression",
+    "Refinement": "lightning_modules.refinement",
+    "Recordings": "lightning_modules.recordings",
     "identify": "selection.identify",
     "validate": "validation.report",
     "save": "storage",

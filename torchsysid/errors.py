@@ -25,6 +25,17 @@ class SolverError(SysIdError, RuntimeError):
     """A numerical method found no answer."""
 
 
+class NoSteadyStateError(SolverError):
+    """A model does not settle under the constant input `u`."""
+
+    def __init__(self, u: list[float]) -> None:
+        super().__init__(u)
+        self.cause = f"The model has no steady state at u = {u}; it may contain an integrator."
+
+    def __str__(self) -> str:
+        return f"{self.cause} Pass y0= to simulate, or state= to linearize."
+
+
 class TooLargeError(SysIdError, MemoryError):
     """The problem is past a stated size limit."""
 

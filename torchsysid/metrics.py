@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,7 +36,14 @@ def _norms(measured: Any, modelled: Any) -> tuple[Tensor, Tensor]:
         )
     present = ~y.isnan()
 
-    def rms(deviation: Tensor) -> Tensor:
+    def size(deviation: Tensor) -> Tensor:
         return (torch.where(present, deviation, 0.0).square().sum(-2) / present.sum(-2)).sqrt()
 
-    return rms(y - fit), rms(y - y.nanmean(-2, keepdim=True))
+    return size(y - fit), size(y - y.nanmean(-2, keepdim=True))
+
+
+def rms(errors: np.ndarray, empty: float = np.nan) -> np.ndarray:
+    """Along the first axis of an array, leaving out NaN; `empty` where nothing else is there."""
+    count = (~np.isnan(errors)).sum(0)
+    with np.errstate(all="ignore"):
+        return np.where(count > 0, np.sqrt(np.nansum(errors**2, 0) / count), empty)

@@ -15,11 +15,12 @@ from torch import nn
 
 from torchsysid import kernels
 from torchsysid.data.lags import Lags
-from torchsysid.dynamics.iv4 import IV4LSSVM
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX
-from torchsysid.dynamics.statespace import StateSpace
 from torchsysid.errors import MissingFileError, ModelFileError, SettingError
+from torchsysid.models.base import DynamicModel
+from torchsysid.models.iv4 import IV4LSSVM
+from torchsysid.models.narx import NARX
+from torchsysid.models.regressor import RegressorModel
+from torchsysid.models.statespace import StateSpace
 from torchsysid.regressors.base import Regressor
 from torchsysid.regressors.lssvm import LSSVM
 from torchsysid.regressors.rbfn import RBFN
@@ -45,8 +46,10 @@ def save(model: DynamicModel | Regressor, path: str | os.PathLike[str]) -> None:
         )
     if not _built_in(getattr(getattr(model, "regressor", model), "kernel", None)):
         raise SettingError("save takes the package's own kernels. Use the model's state_dict.")
-    _ = model.info if isinstance(model, DynamicModel) else model.flat()  # refuses an unfitted one
-    if isinstance(model, DynamicModel):
+    if isinstance(model, Regressor):
+        model.form()  # refuses an unfitted one
+    else:
+        model.require_fitted()
         from torchsysid.validation.summary import summarize  # loading does not pay for it
 
         summarize(model)
@@ -116,11 +119,11 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nd
     )
 
 
-def _consistent(model: DynamicModel | Regressor) -> bool:
+def _consistent(model: RegressorModel | Regressor) -> bool:
     """Whether all sizes and indices agree. The compiled loops do not check their bounds."""
-    if isinstance(model, DynamicModel):
-        features, shifts, live, n_u, n_y = model.wiring()
-        n, n_f = len(shifts), n_y + getattr(model, "order", 0)
+    if isinstance(model, RegressorModel):
+        features, shifts, live, n_u, n_y, n_f = model.wiring()
+        n = len(shifts)
         return (
             model.mean.shape == model.std.shape == (n_y + n_u,)
             and 0 <= live <= n

@@ -8,6 +8,7 @@ WRONG, ACCURATE = (
     0.25,
     0.03,
 )  # true errors: above one nothing may hold up, below the other all should
+LEAST_REFERENCE = 1e-4  # a run that rests on a limit can be fitted with no error at all
 CHANGED = 1.25  # the ratio of two true errors from which a draw counts as better or worse
 
 
@@ -66,7 +67,7 @@ def comparison(results, baseline):
 
 def _scores(group):
     errors = _column(group, "error")
-    relative = errors / _column(group, "reference")
+    relative = errors / np.fmax(_column(group, "reference"), LEAST_REFERENCE)
     holds_up = _column(group, "grade") == "good"
     wrong = errors > WRONG
     accurate = (errors < ACCURATE) & _column(group, "test_in_range")

@@ -8,19 +8,18 @@ from torch.testing import assert_close
 
 import torchsysid as tsi
 from torchsysid.data import plants
-from torchsysid.dynamics.freerun import FreeRunError, cut
-from torchsysid.dynamics.shuffled import ShuffledRuns
+from torchsysid.data.pieces import cut
 from torchsysid.errors import SettingError
+from torchsysid.estimation.criterion import FreeRunCriterion
+from torchsysid.estimation.shuffled import ShuffledRuns
 from torchsysid.kernels import Linear, Polynomial
 
-BUILT_IN = ["rbfn", "lssvm", "svr", "iv4", "statespace"]
 
-
-@pytest.mark.parametrize("name", ["rbfn", "refined", "statespace"])
+@pytest.mark.parametrize("name", ["rbfn", "refined", "statespace", "own"])
 def test_the_free_run_jacobian_equals_autograd(name, fitted_kind, tanh_plant):
     model, data, beta = fitted_kind(name), tanh_plant(30, seed=2), 1e-3
     data.y[12] = torch.nan
-    objective, n = FreeRunError(model, cut([data], model.lead_in)), model.lead_in
+    objective, n = FreeRunCriterion(model, cut([data], model.lead_in)), model.lead_in
     first = state = torch.tensor(objective.states[0], requires_grad=True)
     outputs = []
     for u in data.u[n:]:
@@ -35,12 +34,12 @@ def test_the_free_run_jacobian_equals_autograd(name, fitted_kind, tanh_plant):
     J = torch.cat([*(p.flatten(1) for p in slopes), initial[:, : model.wiring().live], errors], 1)
     expected = (J * (1 + errors**2 / beta).rsqrt()).nan_to_num(0.0)
     ones = np.ones(len(first))
-    rows = model.loop().jacobian(objective.states[0], ones, objective.starts, objective.scale)
+    rows = model.transition().jacobian(objective.states[0], ones, objective.scale)
     found = rows(data.u[n:].numpy(), data.y[n:].numpy(), np.array([beta]))
     assert_close(torch.from_numpy(found), expected)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ["rbfn", "lssvm", "svr", "iv4", "statespace", "own"])
 def test_returns_a_new_model_that_is_no_worse(name, fitted_kind, tanh_plant, free_run_nrmse):
     start, data = fitted_kind(name), tanh_plant()
     before = copy.deepcopy(start.state_dict())
@@ -93,9 +92,14 @@ def test_several_outputs_and_recordings_with_gaps_and_spikes(free_run_nrmse):
     assert model.info["spikes"] == 3 and model.info["downweighted"] >= 3
 
 
-def test_a_module_of_ones_own_is_refused(fitted_kind, tanh_plant):
-    with pytest.raises(SettingError, match="FreeRun"):
-        tsi.refine(fitted_kind("own"), tanh_plant())
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_module_of_ones_own_loses_its_bias(dtype, tanh_plant, free_run_nrmse, seeded_torch):
+    net = torch.nn.Sequential(torch.nn.Linear(4, 5), torch.nn.Tanh(), torch.nn.Linear(5, 1))
+    data, fresh = tanh_plant(2000, noise=0.3), tanh_plant(seed=1, noise=0)
+    start = tsi.NARX(net.to(dtype), tsi.Lags(2, 2)).fit(data)
+    model = tsi.refine(start, data)
+    assert free_run_nrmse(model, fresh) < min(0.06, free_run_nrmse(start, fresh) / 2)
+    assert model.regressor[0].weight.dtype == dtype and model.mean.dtype == start.mean.dtype
 
 
 @pytest.mark.parametrize("seed", range(4))

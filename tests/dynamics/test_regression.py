@@ -3,8 +3,8 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch.testing import assert_close
 
 import torchsysid as tsi
+from torchsysid import Recordings, Regression
 from torchsysid.errors import DataError
-from torchsysid.lightning_modules.regression import Recordings, Regression
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 

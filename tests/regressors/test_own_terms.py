@@ -133,9 +133,9 @@ def test_what_works_and_what_needs_the_flat_form(build, tanh_plant, free_run_nrm
     fresh.load_state_dict(copy.deepcopy(model.state_dict()))
     assert fresh.predict(test).equal(model.predict(test))
     assert bands(model, test).upper.isfinite().all()
-    for refused in (Formula.of, lambda model: tsi.refine(model, train)):
-        with pytest.raises(SettingError, match="Cauchy has a formula of its own"):
-            refused(model)
+    assert free_run_nrmse(tsi.refine(model, train, epochs=3, prior=1.0), test) < 0.05
+    with pytest.raises(SettingError, match="Cauchy has a formula of its own"):
+        Formula.of(model)
     with pytest.raises(SettingError, match="state_dict"):
         tsi.save(model, tmp_path / "model.pt")
 

@@ -135,3 +135,28 @@ def test_two_ddp_processes_give_the_same_model(data, expected, run_python, loopb
     flags = " --trainer.devices 2 --trainer.strategy ddp --data.validation [801,1000]"
     assert run_python(SCRIPT, *arguments(SHORT + flags)).stdout.count("Saved") == 1
     assert_close(saved().predict(data), expected.predict(data), rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("config", "kind"), [("iv4", tsi.IV4LSSVM), ("statespace", tsi.StateSpace)]
+)
+def test_a_config_names_any_model(train, data, config, kind, free_run_nrmse):
+    printed = train(f"{config} --data.path plant.csv")
+    assert type(saved()) is kind and free_run_nrmse(saved(), data[1000:]) < 0.03
+    assert "test         free-run" in printed
+
+
+@pytest.mark.parametrize("config", ["statespace --model.kind.epochs 14", "iv4 --refine true"])
+def test_free_run_training_resumes_to_the_same_model(train, data, config):
+    line = f"{config} --data.path plant.csv --data.train [0,400]"
+    train(line)
+    train(line + " --trainer.max_epochs 3")
+    train(line + " --ckpt_path runs/lightning_logs/version_1/checkpoints/latest.ckpt")
+    assert saved(2).predict(data).equal(saved(0).predict(data))
+    assert saved(1).info["epochs"] == 3 < saved(2).info["epochs"]
+
+
+def test_the_refinement_after_a_regression_has_checkpoints(train, data):
+    train(SHORT + " --refine true")
+    train(SHORT + " --ckpt_path runs/lightning_logs/version_0/refine/latest.ckpt")
+    assert saved(1).info["refined"] and saved(1).predict(data).equal(saved(0).predict(data))

@@ -5,12 +5,15 @@ import pytest
 from scipy.signal import lfilter
 
 import torchsysid as tsi
-from torchsysid.dynamics.scenarios import rms
 from torchsysid.errors import DataError, SettingError
+from torchsysid.metrics import rms
+from torchsysid.selection.candidate import Candidate
 from torchsysid.selection.choice import contenders
 from torchsysid.selection.delays import dead_times
+from torchsysid.selection.families import FAMILIES
 from torchsysid.selection.recipe import Recipe
-from torchsysid.selection.trial import Candidate
+
+BY_NAME = {family.name: family for family in FAMILIES}
 
 
 def late(samples, seed, delay=150, hold=1, pole=0.0):
@@ -69,13 +72,15 @@ def test_a_slow_output(fit, beside_fast, free_run_nrmse):
 def test_a_nonlinear_model_must_beat_the_linear_one_beyond_chance():
     def candidate(family, errors):
         size = rms(errors)
-        return Candidate(Recipe(family, 1, (0,)), 0, rmse=size, rank=np.log(size[0]), errors=errors)
+        return Candidate(
+            Recipe(BY_NAME[family], 1, (0,)), 0, rmse=size, score=np.log(size[0]), errors=errors
+        )
 
     errors = np.random.default_rng(0).normal(size=(1200, 1))
     lucky = errors * np.repeat([0.3] + [1.02] * 11, 100)[:, None]
     linear, by_luck = candidate("linear", errors), candidate("rbfn", lucky)
     better = candidate("rbfn", 0.9 * errors)
-    assert by_luck.rank < linear.rank and contenders([by_luck, linear]) == [linear]
+    assert by_luck.score < linear.score and contenders([by_luck, linear]) == [linear]
     assert contenders([better, linear]) == [better, linear]
 
 

@@ -4,14 +4,16 @@ import torch
 from scipy import signal
 
 import torchsysid as tsi
-from torchsysid.dynamics.scenarios import LENGTH, rms, scenarios
-from torchsysid.selection import moves
-from torchsysid.selection.committee import committee
+from torchsysid.estimation.distilling import LENGTH, Average
+from torchsysid.metrics import rms
+from torchsysid.selection.candidate import Candidate
 from torchsysid.selection.delays import dead_times
+from torchsysid.selection.families import STATE_SPACE
 from torchsysid.selection.holdout import Holdout
+from torchsysid.selection.members import members_to_average
 from torchsysid.selection.recipe import Recipe
 from torchsysid.selection.sweep import Sweep
-from torchsysid.selection.trial import Candidate
+from torchsysid.selection.variations import MOVES
 
 
 def numbered(u):
@@ -48,36 +50,35 @@ def test_dead_time_of_each_input():
 
 
 @pytest.mark.parametrize(
-    ("move", "changes", "tolerance"),
-    [("grow", {"size": 6}, 1e-12), ("deepen", {"order": 3}, 1e-12), ("widen", {}, 0.05)],
+    ("move", "tolerance"), [("add centres", 1e-12), ("add state", 1e-12), ("add direction", 0.05)]
 )
-def test_a_move_keeps_what_was_learnt(move, changes, tolerance, tanh_plant):
+def test_a_move_keeps_what_was_learnt(move, tolerance, tanh_plant):
     data = tanh_plant()
     model = tsi.StateSpace(2, 3, projection=1, epochs=5).fit(data)
     before, size = model.simulate(data), sum(p.numel() for p in model.parameters())
-    recipe = Recipe("statespace", **{"order": 2, "delays": (0,), "size": 3} | changes)
+    recipe = MOVES[move].recipe(Recipe(STATE_SPACE, 2, (0,), size=3, projection=1))
     with torch.no_grad():
-        moved = getattr(moves, move)(model, [data], recipe, np.random.default_rng(0))
+        moved = MOVES[move].model(model, [data], recipe, np.random.default_rng(0))
     assert sum(p.numel() for p in moved.parameters()) > size
     assert (moved.simulate(data) - before).abs().max() < max(tolerance, 1e-7)
 
 
 def candidates(errors):
-    recipe = Recipe("rbfn", 1, (0,))
-    return [Candidate(recipe, 0, rmse=rms(e), rank=np.log(rms(e)[0]), errors=e) for e in errors]
+    recipe = Recipe(STATE_SPACE, 1, (0,))
+    return [Candidate(recipe, 0, rmse=rms(e), score=np.log(rms(e)[0]), errors=e) for e in errors]
 
 
-def test_a_committee_forms_only_where_averaging_helps():
+def test_candidates_are_averaged_only_where_that_helps():
     independent = np.random.default_rng(0).normal(size=(4, 1000, 1))
-    assert len(committee(candidates(independent))) == 4
-    assert len(committee(candidates(independent[0] + 0.01 * independent))) == 1
+    assert len(members_to_average(candidates(independent))) == 4
+    assert len(members_to_average(candidates(independent[0] + 0.01 * independent))) == 1
 
 
-def test_scenarios_follow_the_majority_on_inputs_like_the_data(tanh_plant, fitted_kind):
+def test_an_average_follows_the_majority_on_inputs_like_the_data(tanh_plant, fitted_kind):
     data, good = tanh_plant(), fitted_kind("rbfn")
     poor = tsi.NARX(tsi.RBFN(n_centers=0, epochs=0), tsi.Lags(y=1, u=1)).fit(data)
     models, rng = [good, poor, good, good], np.random.default_rng(0)
-    (record,), distances = scenarios(models, [data], 20, 1, rng)
+    (record,), distances = Average.of(models, [data], 20, 1, rng)
     assert np.isin(record.u, data.u).all()
     torch.testing.assert_close(record.y[-LENGTH:], good.simulate(record, record.y[:-LENGTH]))
     assert distances.argmax() == 1
@@ -101,7 +102,7 @@ def test_an_integrator_stays_exact_and_carries_beyond_the_recorded_range():
 def test_a_sweep_singles_out_a_model_that_parts_from_its_rivals(tanh_plant, fitted_kind):
     holdout, good = Holdout.of([tanh_plant(3000)], None), fitted_kind("rbfn")
     rivals = [
-        Candidate(Recipe("rbfn", order, (0,)), 0, [good], np.array([0.01]), rank=0.0)
+        Candidate(Recipe(STATE_SPACE, order, (0,)), 0, [good], np.array([0.01]), score=0.0)
         for order in (1, 2, 3)
     ]
     linear = tsi.NARX(tsi.RBFN(n_centers=0, epochs=0), tsi.Lags(y=1, u=1)).fit(tanh_plant())

@@ -14,13 +14,13 @@ from torchsysid.data.plants import output_error
 from torchsysid.kernels import Gaussian, Linear, Polynomial
 from torchsysid.regressors.flat import PARAMETERS
 from torchsysid.regressors.onestep import OneStep
-from torchsysid.regressors.rbfn import network
+from torchsysid.regressors.rbfn import gaussian_network
 from torchsysid.training.objective import ModuleObjective
 
 
 def test_the_compiled_gaussian_is_accurate_over_its_whole_range():
     one = torch.ones(1, 1, dtype=torch.float64)
-    net = tsi.RBFN().adopt(network(0 * one, 1.0, one, 0 * one[0]), ["weights"])
+    net = tsi.RBFN().set_flat(gaussian_network(0 * one, 1.0, one, 0 * one[0]), ["weights"])
     x = np.r_[np.linspace(0, 20, 5000), 1e10, 1e200][:, None]
     found = -net.objective(x, 0 * x).residuals()
     assert_allclose(found, np.exp(-(x.clip(max=100) ** 2) / 2), rtol=1e-13, atol=1e-45)
@@ -39,7 +39,7 @@ def test_the_compiled_jacobian_in_every_parameter_equals_autograd(kernel):
     X = torch.from_numpy(np.random.default_rng(0).normal(size=(40, 3)))
     Y = X[:, :2].sin()
     net = tsi.LSSVM(kernel, 10, max_rank=12).fit(X, Y)
-    net.adopt(net.flat(), PARAMETERS)
+    net.set_flat(net.flat(), PARAMETERS)
     beta = torch.tensor([0.1, 2.0], dtype=torch.float64)
     with torch.no_grad():
         found, _ = OneStep(net, X, Y).normal_equations(beta)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torchsysid.regressors.compiled import weigh
+from torchsysid.regressors.compiled import apply_logistic_weight
 from torchsysid.training.descent import Descent
 from torchsysid.training.loss import Annealing, logistic_loss, logistic_weight
 
@@ -24,14 +24,14 @@ def test_tensors_arrays_and_compiled_code_get_the_same_weight():
     assert logistic_weight(ERRORS.numpy(), 0.7) == pytest.approx(roots**2, rel=1e-14)
     J = np.ones((len(ERRORS), 2))
     for row, error in enumerate(ERRORS.tolist()):
-        weigh(J, row, error, 0.7)
+        apply_logistic_weight(J, row, error, 0.7)
     assert J[:, 0] == pytest.approx(roots, rel=1e-14)
 
 
 @pytest.mark.parametrize("error", [np.nan, np.inf])
 def test_a_row_without_a_finite_error_has_no_weight(error):
     J = np.ones((1, 3))
-    weigh(J, 0, error, 1.0)
+    apply_logistic_weight(J, 0, error, 1.0)
     assert not J.any()
 
 

@@ -38,7 +38,7 @@ SETUPS = {
 
 
 def assert_same_model(found, expected, data):
-    assert found.summary.facts and not found.summary.facts["problems"]
+    assert found.summary.problems == {}
     assert_close(tsi.validation.bands(found, data), tsi.validation.bands(expected, data))
     assert_close(found.state_dict(), expected.state_dict())
 
@@ -74,7 +74,7 @@ def test_no_checkpoint_holds_the_summary_of_earlier_weights(quiet_trainer, tanh_
     tsi.save(model, tmp_path / "model.pt")
     quiet_trainer(2, callbacks=[saver]).fit(tsi.FreeRun(model), tsi.Windows(tanh_plant(100)))
     loaded = tsi.FreeRun.load_from_checkpoint(tmp_path / "epoch=0.ckpt", net=narx()).net
-    assert not loaded.summary.facts and not loaded.recordings
+    assert loaded.summary.problems is None and not loaded.recordings
 
 
 SPAWN = """

@@ -6,7 +6,7 @@ import torchsysid as tsi
 from torchsysid.errors import DataError, SettingError
 from torchsysid.validation import bands
 from torchsysid.validation.calibration import BLOCKS, _leave_blocks_out
-from torchsysid.validation.sensitivity import linearized, sensitivities
+from torchsysid.validation.sensitivity import sensitivities, stand_in_for
 
 LAGS = {
     "output_error": tsi.Lags(y=2, u=[0]),
@@ -61,18 +61,18 @@ def test_widens_under_extrapolation(make):
 def test_larger_held_out_errors_widen_it(make):
     train, u = make.first_order(500, 0), np.zeros(20)
     plain, told = make.arx(train), make.arx(train)
-    told.info["held_out_rmse"] = [4 * 0.05]
+    told.note(held_out_rmse=[4 * 0.05])
     assert 3 < (width(told, u) / width(plain, u)).mean() < 4.5
 
 
 def test_sensitivities_match_autograd(make):
     data = make.coupled(300, 0)
     model = tsi.NARX(tsi.RBFN(n_centers=3, epochs=0), LAGS["coupled"]).fit(data)
-    stand_in, *_ = linearized(model, [data])
+    stand_in, *_ = stand_in_for(model, [data])
     state = model.initial_state(data[:1]).numpy()
-    [(J, _)] = sensitivities(model, stand_in, state, data.u[1:20].numpy())
+    [(J, _)] = sensitivities(stand_in, model.output_spread, state, data.u[1:20].numpy())
     last = model.simulate(data.u[:20], data.y[:1], compiled=False)[-1, 1]
-    reference = torch.autograd.grad(last, list(model.regressor.free().values()))
+    reference = torch.autograd.grad(last, list(model.regressor.free_parameters().values()))
     np.testing.assert_allclose(J[-1, 1], torch.cat([g.flatten() for g in reference]), atol=1e-9)
 
 

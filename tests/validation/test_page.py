@@ -31,7 +31,7 @@ class Page(HTMLParser):
 @pytest.mark.filterwarnings("error")
 def test_names_stay_text_and_the_page_stands_alone(make, tmp_path):
     model = make.arx(make.coupled(400, 0).rename(*NAMES))
-    model.info["candidates"] = [{"model": "<i>first</i>", "error": 0.123456}, {"model": "second"}]
+    model.note(candidates=[{"model": "<i>first</i>", "error": 0.123456}, {"model": "second"}])
     report, style = tsi.validate(model, make.coupled(200, 1)), dict.copy(matplotlib.rcParams)
     report.save(tmp_path / "report.html")
     report.save(tmp_path / "report.json")

@@ -110,7 +110,7 @@ model = tsi.load({str(path)!r})
 y = model.simulate(u := np.sin(np.arange(200.0) ** 2))
 assert not {{"matplotlib", "pandas", "lightning", "torchsysid.validation"}} & set(sys.modules)
 tsi.save(model.fit(tsi.IOData(u=u, y=y)), {str(path)!r})
-assert not model.summary.facts["problems"]
+assert model.summary.problems == dict()
 assert not {{"matplotlib", "pandas", "lightning"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -16,8 +16,8 @@ from torchsysid.cli.results import REPORTS, new_folder, reserved, write_csv
 from torchsysid.cli.sources import open_model
 from torchsysid.data import plants
 from torchsysid.data.record import IOData
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.kernels import Gaussian, Linear
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.files import replacing
 from torchsysid.validation import plots
 from torchsysid.validation.report import Report

@@ -15,6 +15,7 @@ from torchsysid.cli.sources import MODEL, fingerprint, named, paired, require_de
 from torchsysid.data.marks import without_marks
 from torchsysid.data.record import IOData
 from torchsysid.errors import DataError, SettingError
+from torchsysid.models.info import Provenance
 from torchsysid.validation.report import Report
 from torchsysid.validation.runs import split
 
@@ -54,7 +55,7 @@ def identify_files(arguments: Namespace) -> Report:
     note(f"Identifying on {_count(train)}, and keeping {_count(test)} for the test")
     model = tsi.identify(train, log_dir=folder / LOGS, device=arguments.device, **pins)
 
-    model.info.update(reading=reading, fingerprints=seen)
+    model.provenance = Provenance(reading, seen)
     settings = Namespace(**vars(arguments) | reading | search | {"test_share": share})
     with uninterrupted():  # a second Ctrl-C must not cost the model
         tsi.save(model, folder / MODEL)

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from torchsysid.cli.sources import as_flags, open_model
-from torchsysid.dynamics.narx import NARX
-from torchsysid.validation.text import aligned, cell, described
+from torchsysid.models.narx import NARX
+from torchsysid.validation.text import aligned, cell
 
 LISTED = 10  # candidates
 
@@ -12,17 +12,17 @@ LISTED = 10  # candidates
 def run(arguments: Namespace) -> None:
     """Print the model's structure, how its fit went, and the table of candidates."""
     model = open_model(arguments.model)
-    info = {key: value for key, value in model.info.items() if key != "fingerprints"}
+    info = model.info
     candidates = info.pop("candidates", [])
     facts = {
-        "model": described(model),
+        "model": model.describe(),
         "inputs": model.input_names,
         "outputs": model.output_names,
         "sample time": model.dt,
         "warmup": model.warmup,
         "regressors": model.regressor_names if isinstance(model, NARX) else None,
         **info,
-        "reading": as_flags(info.get("reading", {})),
+        "reading": as_flags(model.provenance.reading),
     }
     rows = [[key.replace("_", " "), cell(value)] for key, value in facts.items() if cell(value)]
     print(aligned(rows, left=2))

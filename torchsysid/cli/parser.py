@@ -127,7 +127,7 @@ SEARCH: Flags = {  # the options of `identify`
     "n_centers": _one(int, "N", "of an RBFN or a state-space model"),
     "projection": _one(int, "N", "the number of directions in which those are nonlinear"),
     "degree": _one(int, "N", "of a polynomial"),
-    "prior": _one(float, "STRENGTH", "of the pull towards a tame model"),
+    "prior": _one(float, "STRENGTH", "of the pull towards a smooth model"),
     **SCREENING,
 }
 _DEVICE: Flags = {"device": _one(str, "DEVICE", "where the model runs, such as cuda")}

@@ -12,8 +12,8 @@ from torchsysid.cli.results import reserved, write_csv
 from torchsysid.cli.sources import files_behind, open_model, read_for
 from torchsysid.data.marks import without_marks
 from torchsysid.data.record import IOData
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.errors import DataError, SettingError, SolverError
+from torchsysid.errors import DataError, NoSteadyStateError, SettingError, SolverError
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array, require_count
 from torchsysid.validation.runs import default_warmup
 from torchsysid.validation.summary import summary_of
@@ -71,11 +71,8 @@ def _outputs(
         if level:
             return as_array(torch.cat(bands(model, u, y0, level, steps=steps), 1))
         return as_array(model.simulate(u, y0, steps=steps))
-    except SolverError as error:
-        cause, asks_for_start, _ = str(error).partition("Pass y0=")
-        if not asks_for_start:
-            raise
-        raise SolverError(f"{cause}Give the file the first measured outputs.") from None
+    except NoSteadyStateError as error:
+        raise SolverError(f"{error.cause} Give the file the first measured outputs.") from None
 
 
 def _warn_if_unfamiliar(model: DynamicModel, data: IOData) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shlex
+import textwrap
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,11 +18,12 @@ from torchsysid.cli.parser import ABOUT_TIME, READING, as_list, flag
 from torchsysid.data.reading import AbsentColumn, read
 from torchsysid.data.reading.cells import name_key
 from torchsysid.data.record import IOData
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError, ModelFileError, SettingError
+from torchsysid.models.base import DynamicModel
 from torchsysid.storage import load
 
 MODEL = "model.pt"
+LONGEST_REASON = 160  # characters; torch goes on to list every backend
 
 
 def require_device(device: str | None) -> None:
@@ -29,9 +31,8 @@ def require_device(device: str | None) -> None:
     try:
         torch.zeros(1, dtype=torch.float64, device=device).item()
     except Exception as error:  # each backend has its own type
-        raise SettingError(
-            f"--device {device} cannot be used: {str(error).split('. ')[0]}"
-        ) from None
+        reason = textwrap.shorten(str(error), LONGEST_REASON, placeholder=" ...")
+        raise SettingError(f"--device {device} cannot be used: {reason}") from None
 
 
 def open_model(path: Path, device: str | None = None) -> DynamicModel:
@@ -62,7 +63,7 @@ def read_for(
     inputs, outputs = paired(
         (arguments.inputs, arguments.outputs), (model.input_names, model.output_names), need_outputs
     )
-    inherited = {} if arguments.no_inherit else model.info.get("reading", {})
+    inherited = {} if arguments.no_inherit else model.provenance.reading
     options = reading_options(arguments, path, inherited)
     replaced = [*options]
     if "time" in options:

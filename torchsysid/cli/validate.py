@@ -15,7 +15,7 @@ def run(arguments: Namespace) -> None:
         model = open_model(arguments.model, arguments.device)
         records = [read_for(model, path, arguments) for path in arguments.files]
         for path, record in zip(arguments.files, records, strict=True):
-            warn_if_seen(record, path, model.info.get("fingerprints", []))
+            warn_if_seen(record, path, model.provenance.fingerprints)
         report = validate(model, records, warmup=arguments.warmup, despike=arguments.despike)
         for path in paths:
             report.save(path)

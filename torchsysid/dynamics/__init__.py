@@ -1,1 +1,1 @@
-"""Dynamic models: a regressor, wired into a feedback loop."""
+"""How a plant steps: transitions, free runs, state estimation and operating points."""

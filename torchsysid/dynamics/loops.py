@@ -1,25 +1,54 @@
-"""The sequential loops, compiled: the free run, its sensitivities and its adjoint."""
+"""The sequential loops, compiled: a run, its sensitivities and its adjoint.
+
+Each works on a pool `[state, u, f]`, as `Wiring` describes. The flat form is evaluated inside the
+loop. Any other equations are evaluated beforehand, and enter through their linearisation.
+"""
 
 import numpy as np
 
 from torchsysid.dynamics.wiring import Wiring
-from torchsysid.regressors.compiled import DX, F, Packed, X, differentiate, evaluate, weigh
+from torchsysid.regressors.compiled import (
+    DX,
+    F,
+    Packed,
+    X,
+    apply_logistic_weight,
+    differentiate,
+    evaluate,
+)
 from torchsysid.support.jit import inline, jit
 
 LOST = 1e6  # an error, in standard deviations, from which a run is taken not to come back
+DECAYED = 1e-100  # smaller sensitivities are dropped, before they turn denormal and slow
+
+
+@inline
+def _shift(wiring: Wiring, pool: np.ndarray) -> None:
+    """Move the state on."""
+    shifts = wiring.shifts
+    for i in range(len(shifts) - 1, -1, -1):
+        pool[i] = pool[shifts[i]]
 
 
 @inline
 def _advance(net: Packed, work: np.ndarray, wiring: Wiring, pool: np.ndarray) -> None:
     """With `pool` holding the state and the input, fill in `f` and move the state on."""
-    features, shifts = wiring.features, wiring.shifts
+    features = wiring.features
     for j in range(len(features)):
         work[X, j] = pool[features[j]]
     evaluate(net, work)
     for o in range(len(net.linear)):
-        pool[len(shifts) + wiring.n_u + o] = work[F, o]
-    for i in range(len(shifts) - 1, -1, -1):
-        pool[i] = pool[shifts[i]]
+        pool[len(wiring.shifts) + wiring.n_u + o] = work[F, o]
+    _shift(wiring, pool)
+
+
+@inline
+def _correct(pool: np.ndarray, gain: np.ndarray, output: int, error: float) -> None:
+    """Feed one measurement's error back to the state, as in `Correction`."""
+    n = gain.shape[1] - 1
+    clipped = min(max(error, -gain[output, n]), gain[output, n])
+    for i in range(n):
+        pool[i] += gain[output, i] * clipped
 
 
 @jit
@@ -35,8 +64,7 @@ def rollout(
 ) -> None:
     """Run each of `pools` through its `u`, into `y`; record the states unless `path` is empty.
 
-    A non-empty `gain` makes this an observer: `y` comes in holding measurements, and each known
-    one corrects the state by `gain[output, :-1]` times the error, clipped to `gain[output, -1]`.
+    With a non-empty `gain`, `y` comes in holding the measurements to feed back.
     """
     n, n_u, n_y = len(wiring.shifts), wiring.n_u, wiring.n_y
     for b in range(len(pools)):
@@ -50,10 +78,100 @@ def rollout(
             for o in range(n_y):
                 value = pool[len(pool) - n_y + o]
                 if len(gain) and not np.isnan(y[b, k, o]):
-                    error = min(max(y[b, k, o] - value, -gain[o, n]), gain[o, n])
-                    for i in range(n):
-                        pool[i] += gain[o, i] * error
+                    _correct(pool, gain, o, y[b, k, o] - value)
                 y[b, k, o] = value
+
+
+@jit
+def linearized_rollout(
+    wiring: Wiring,
+    pools: np.ndarray,
+    u: np.ndarray,
+    points: np.ndarray,
+    results: np.ndarray,
+    slopes: np.ndarray,
+    y: np.ndarray,
+    path: np.ndarray,
+    gain: np.ndarray,
+) -> None:
+    """`rollout` of `f = results + slopes @ (features - points)`, with time as the first axis.
+
+    `points` leaves holding the features of this run.
+    """
+    features, n, n_u, n_y = wiring.features, len(wiring.shifts), wiring.n_u, wiring.n_y
+    for b in range(len(pools)):
+        pool = pools[b]
+        for k in range(len(u)):
+            for i in range(n):
+                path[k, b, i] = pool[i]
+            for j in range(n_u):
+                pool[n + j] = u[k, b, j]
+            for o in range(wiring.n_results):
+                value = results[k, b, o]
+                for j in range(slopes.shape[3]):
+                    value += slopes[k, b, o, j] * (pool[features[j]] - points[k, b, j])
+                pool[n + n_u + o] = value
+            for j in range(len(features)):
+                points[k, b, j] = pool[features[j]]
+            _shift(wiring, pool)
+            for o in range(n_y):
+                value = pool[len(pool) - n_y + o]
+                if len(gain) and not np.isnan(y[k, b, o]):
+                    _correct(pool, gain, o, y[k, b, o] - value)
+                y[k, b, o] = value
+
+
+@inline
+def _fed_back(wiring: Wiring) -> int:
+    """How many of the leading features are live states."""
+    count = 0
+    while count < len(wiring.features) and wiring.features[count] < wiring.live:
+        count += 1
+    return count
+
+
+@inline
+def _chain(
+    S: np.ndarray, row: int, slopes: np.ndarray, at: int, features: np.ndarray, fed: int
+) -> None:
+    """Add `∂f/∂features S_features` to a result's row of `S`, two features at a time."""
+    for j in range(0, fed - 1, 2):
+        a, b, first, second = slopes[at, j], slopes[at, j + 1], features[j], features[j + 1]
+        for p in range(S.shape[1]):
+            S[row, p] += a * S[first, p] + b * S[second, p]
+    if fed % 2:
+        a, first = slopes[at, fed - 1], features[fed - 1]
+        for p in range(S.shape[1]):
+            S[row, p] += a * S[first, p]
+
+
+@inline
+def _shift_sensitivities(wiring: Wiring, S: np.ndarray) -> None:
+    for i in range(wiring.live - 1, -1, -1):
+        source = wiring.shifts[i]
+        for p in range(S.shape[1]):
+            S[i, p] = S[source, p] if abs(S[source, p]) > DECAYED else 0.0
+
+
+@inline
+def _correct_sensitivities(
+    S: np.ndarray, source: int, gain: np.ndarray, output: int, error: float, live: int
+) -> None:
+    """The derivative of `_correct`. A clipped error, like a missing one, has none."""
+    if abs(error) < gain[output, -1]:
+        for i in range(live):
+            for p in range(S.shape[1]):
+                S[i, p] -= gain[output, i] * S[source, p]
+
+
+@inline
+def _fill_row(
+    J: np.ndarray, row: int, S: np.ndarray, source: int, error: float, scale: float, beta: float
+) -> None:
+    standardised, per_unit = error / scale, 1 / scale
+    for p in range(S.shape[1]):
+        J[row, p] = per_unit * S[source, p]
+    apply_logistic_weight(J, row, standardised if abs(standardised) < LOST else np.nan, beta)
 
 
 @jit
@@ -68,45 +186,62 @@ def sensitivity_pass(
     starts: np.ndarray,
     scale: np.ndarray,
     beta: np.ndarray,
+    gain: np.ndarray,
     J: np.ndarray,
 ) -> None:
-    """Continue a free run, and fill `J` by `weigh` with the Jacobian of `y / scale`.
+    """Continue a run, and fill `J` as `Transition.jacobian` describes.
 
     `S` holds the derivative of each entry of the pool, and follows the recursion
     `S_f = ∂f/∂θ + ∂f/∂features S_features`.
     """
-    features, shifts, live, n_u, n_y = wiring
-    n, n_f, width = len(shifts), len(net.linear), S.shape[1]
-    fed = 0
-    while fed < len(features) and features[fed] < live:
-        fed += 1
+    n, n_u, n_y, fed = len(wiring.shifts), wiring.n_u, wiring.n_y, _fed_back(wiring)
     for k in range(len(u)):
         for j in range(n_u):
             pool[n + j] = u[k, j]
         _advance(net, work, wiring, pool)
-        for o in range(n_f):
+        for o in range(wiring.n_results):
             row = n + n_u + o
-            for p in range(width):
+            for p in range(S.shape[1]):
                 S[row, p] = 0.0
             differentiate(net, work, o, starts, S, row)
-            for j in range(0, fed - 1, 2):
-                a, b, first, second = work[DX, j], work[DX, j + 1], features[j], features[j + 1]
-                for p in range(width):
-                    S[row, p] += a * S[first, p] + b * S[second, p]
-            if fed % 2:
-                a, first = work[DX, fed - 1], features[fed - 1]
-                for p in range(width):
-                    S[row, p] += a * S[first, p]
-        for i in range(live - 1, -1, -1):
-            source = shifts[i]
-            for p in range(width):  # decayed entries are dropped before they turn denormal
-                S[i, p] = S[source, p] if abs(S[source, p]) > 1e-100 else 0.0
+            _chain(S, row, work, DX, wiring.features, fed)
+        _shift_sensitivities(wiring, S)
         for o in range(n_y):
-            row, source = k * n_y + o, len(pool) - n_y + o
-            error, gain = (y[k, o] - pool[source]) / scale[o], 1 / scale[o]
-            for p in range(width):
-                J[row, p] = gain * S[source, p]
-            weigh(J, row, error if abs(error) < LOST else np.nan, beta[o])
+            source = len(pool) - n_y + o
+            error = y[k, o] - pool[source]
+            _fill_row(J, k * n_y + o, S, source, error, scale[o], beta[o])
+            if len(gain) and not np.isnan(error):
+                _correct(pool, gain, o, error)
+                _correct_sensitivities(S, source, gain, o, error, wiring.live)
+
+
+@jit
+def linearized_sensitivity_pass(
+    wiring: Wiring,
+    S: np.ndarray,
+    in_parameters: np.ndarray,
+    slopes: np.ndarray,
+    errors: np.ndarray,
+    scale: np.ndarray,
+    beta: np.ndarray,
+    gain: np.ndarray,
+    J: np.ndarray,
+) -> None:
+    """`sensitivity_pass` along a known run, given `∂f/∂θ` and `∂f/∂features` at each sample."""
+    n_y, fed = wiring.n_y, _fed_back(wiring)
+    for k in range(len(errors)):
+        now = slopes[k]
+        for o in range(wiring.n_results):
+            row = len(wiring.shifts) + wiring.n_u + o
+            for p in range(S.shape[1]):
+                S[row, p] = in_parameters[k, o, p] if p < in_parameters.shape[2] else 0.0
+            _chain(S, row, now, o, wiring.features, fed)
+        _shift_sensitivities(wiring, S)
+        for o in range(n_y):
+            source = len(S) - n_y + o
+            _fill_row(J, k * n_y + o, S, source, errors[k, o], scale[o], beta[o])
+            if len(gain):
+                _correct_sensitivities(S, source, gain, o, errors[k, o], wiring.live)
 
 
 @jit

@@ -1,20 +1,41 @@
 """Estimating a hidden state from measurements."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from torchsysid.data.gaps import bridged
-from torchsysid.dynamics.rollout import Loop
-from torchsysid.dynamics.scenarios import rms
-from torchsysid.training.loss import RUN
+from torchsysid.dynamics.loops import LOST
+from torchsysid.dynamics.transition import Correction, Transition
+from torchsysid.linear.kalman import steady_gain
+from torchsysid.metrics import rms
+from torchsysid.support.checks import as_array
+from torchsysid.training.descent import redundancy
+from torchsysid.training.loss import RUN, logistic_loss
 
 WINDOW = 64  # samples that a state is fitted to; an observer takes over after them
 CUTOFF = 9.0  # β, in noise variances
-STARTS = 4
+STARTS = 4  # typical states from which a fit is tried, at most
+ITERATIONS = 20  # of Gauss-Newton
+STEP_LENGTHS = np.array([0, 1, 0.4, 0.1])  # that each iteration compares
+NEGLIGIBLE = 0.01  # a gain in -2 log likelihood
+EXPECTED = 1.5  # -2 log likelihood for each measurement, under which a fit is as good as can be
+
+EXAMPLES = 16  # typical states that a model keeps
+LEAST_NOISE = (
+    1e-7  # of an output's spread; a perfect fit must not make the state's problem singular
+)
+
+LINEARISATIONS = 64  # along the training runs, whose mean the observer is designed for
+PROCESS_NOISES = 10.0 ** np.arange(-3, 4)  # relative to the measurement noise
+CLIPPED = 5  # standard deviations, beyond which an error corrects the state no further
+AHEAD, EVERY = 10, 7  # an observer is judged by runs of so many steps, so many samples apart
 
 
-class Belief(NamedTuple):
+class StatePrior(NamedTuple):
     """What the training data says about the state and the errors.
 
     Attributes:
@@ -28,12 +49,20 @@ class Belief(NamedTuple):
     noise: np.ndarray
 
 
+class Record(NamedTuple):
+    """A first state, and the inputs and measured outputs after it."""
+
+    state: np.ndarray
+    u: np.ndarray
+    y: np.ndarray
+
+
 def error_sizes(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The root mean square of a free run's errors, and of what a fresh state would leave of them.
 
     Over a short stretch, the state of a slow plant can absorb an offset and a trend.
     """
-    whole = rms(errors)
+    whole = rms(errors, empty=0)
     if len(errors) < RUN:
         return whole, whole
     filled = np.nan_to_num(bridged(errors).T)
@@ -43,83 +72,129 @@ def error_sizes(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return whole, np.quantile(sizes, 0.75, axis=1)  # a few runs span the end of a piece
 
 
-def fit_state(loop: Loop, belief: Belief, u: np.ndarray, y: np.ndarray) -> np.ndarray:
+def fit_state(
+    transition: Transition, prior: StatePrior, u: np.ndarray, y: np.ndarray
+) -> np.ndarray:
     """The most probable first state of a short run, by Gauss-Newton on the logistic loss."""
-    (examples, precision, noise), ones = belief, np.ones(belief.examples.shape[1])
     if not len(y):
-        return examples[0]
-
-    def errors(states: np.ndarray) -> np.ndarray:
-        modelled = loop.run(states, np.repeat(u[None], len(states), 0)).y
-        return np.where(y == y, np.fmax(np.fmin((y - modelled) / noise, 1e50), -1e50), 0)
-
-    def cost(states: np.ndarray, e: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        offset = states - examples[0]
-        return (beta * np.log1p(e**2 / beta)).sum((1, 2)) + (offset @ precision * offset).sum(1)
-
-    def descend(state: np.ndarray, e: np.ndarray) -> tuple[float, np.ndarray]:
-        for _ in range(20):
-            # The cut-off follows the errors down, so that a poor first guess abandons nothing.
-            size = np.maximum(np.sort(np.abs(e), 0)[len(e) // 2], 1)
-            beta, rows = CUTOFF * size**2, loop.jacobian(state, ones, loop.fixed, noise * size)
-            J = rows(u, y, CUTOFF + 0 * size) * np.tile(size, len(y))[:, None]
-            normal = J.T @ J
-            if not np.abs(normal).max() < 1e100:
-                break
-            descent = normal[-1, :-1] - precision @ (state - examples[0])
-            step = np.linalg.solve(normal[:-1, :-1] * steadier + precision, descent)
-            trials = state + np.array([0, 1, 0.4, 0.1])[:, None] * step
-            costs = cost(trials, found := errors(trials), beta)
-            state, e = trials[costs.argmin()], found[costs.argmin()]
-            if costs[0] - costs.min() < 0.01:
-                break
-        return float(cost(state[None], e[None], np.array(CUTOFF))[0]), state
-
-    # A nonlinear plant's cost has several valleys: try on until one fits as well as it should.
-    first, results, steadier = errors(examples), [], 1 + 1e-13 * np.eye(len(precision))
-    for i in cost(examples, first, np.array(100 * CUTOFF)).argsort()[:STARTS]:
-        results.append(descend(examples[i], first[i]))
-        if results[-1][0] < 1.5 * y.size + len(precision) or not loop.net.weights.size:
+        return prior.examples[0]
+    problem = _StateFit(transition, prior, u, y)
+    errors = problem.errors(prior.examples)
+    nearly_squared = problem.costs(prior.examples, errors, np.array(100 * CUTOFF))
+    # A nonlinear plant's cost has several minima: try on until one fits as well as it should.
+    results = []
+    for i in nearly_squared.argsort()[:STARTS]:
+        results.append(problem.minimum_from(prior.examples[i], errors[i]))
+        if transition.is_linear or results[-1][0] < EXPECTED * y.size + transition.live:
             break
     return min(results, key=lambda result: result[0])[1]
 
 
-def observer_gain(
-    loop: Loop,
-    A: np.ndarray,
-    C: np.ndarray,
-    spread: np.ndarray,
-    noise: np.ndarray,
-    run: tuple[np.ndarray, ...],
-) -> np.ndarray:
-    """The steady Kalman gain, in `rollout`'s layout, that predicts a training run best.
+class _StateFit(NamedTuple):
+    transition: Transition
+    prior: StatePrior
+    u: np.ndarray
+    y: np.ndarray
+
+    def errors(self, states: np.ndarray) -> np.ndarray:
+        """Of the run from each state, over the noise; finite, and 0 where nothing was measured."""
+        modelled = self.transition.run(states, np.repeat(self.u[None], len(states), 0)).y
+        errors = np.fmax(np.fmin((self.y - modelled) / self.prior.noise, 1e50), -1e50)
+        return np.where(np.isnan(self.y), 0, errors)
+
+    def costs(self, states: np.ndarray, errors: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        """Twice the logistic loss, plus the prior's term."""
+        offset = states - self.prior.examples[0]
+        misfit = 2 * logistic_loss(torch.from_numpy(errors), torch.from_numpy(beta)).numpy()
+        return misfit.sum((1, 2)) + (offset @ self.prior.precision * offset).sum(1)
+
+    def minimum_from(self, state: np.ndarray, errors: np.ndarray) -> tuple[float, np.ndarray]:
+        """The cost and the state at the nearest minimum."""
+        examples, precision, noise = self.prior
+        damping = 1 + 1e-13 * np.eye(len(state))  # keeps a singular problem solvable
+        for _ in range(ITERATIONS):
+            # The cut-off follows the errors down, so that a poor first guess abandons nothing.
+            size = np.maximum(np.sort(np.abs(errors), 0)[len(errors) // 2], 1)
+            rows = self.transition.jacobian(state, np.ones(len(state)), noise * size, False)
+            J = rows(self.u, self.y, np.full_like(size, CUTOFF))
+            J *= np.tile(size, len(self.y))[:, None]
+            normal = J.T @ J
+            if not np.abs(normal).max() < 1e100:
+                break
+            descent = normal[-1, :-1] - precision @ (state - examples[0])
+            step = np.linalg.solve(normal[:-1, :-1] * damping + precision, descent)
+            trials = state + STEP_LENGTHS[:, None] * step
+            trial_errors = self.errors(trials)
+            costs = self.costs(trials, trial_errors, CUTOFF * size**2)
+            state, errors = trials[costs.argmin()], trial_errors[costs.argmin()]
+            if costs[0] - costs.min() < NEGLIGIBLE:
+                break
+        return float(self.costs(state[None], errors[None], np.array(CUTOFF))[0]), state
+
+
+class TrainingRuns:
+    """What free runs through some training `records` show of the states and the errors.
 
     Args:
-        loop: The model.
-        A: Its typical linearisation, with `C`.
-        spread: The shape of the process noise; its size is searched for.
-        noise: The free-run error's standard deviation.
-        run: A first state, and the inputs and outputs after it.
+        output_spread: Stands in for the size of errors that are all zero or missing.
     """
-    from scipy.linalg import solve_discrete_are
 
-    (state, u, y), H, A = run, C / noise[:, None], A * (1 - 1e-7)
-    gains = [np.zeros((len(C), len(A)))]
-    for size in 10.0 ** np.arange(-3, 4):
-        Q = np.diag((size * spread / (np.linalg.norm(H) or 1)) ** 2)
-        try:
-            P = solve_discrete_are(A.T, H.T, Q, np.eye(len(H)))
-        except (np.linalg.LinAlgError, ValueError):
-            continue
-        gains.append(np.linalg.solve(H @ P @ H.T + np.eye(len(H)), H @ P @ A.T) / noise[:, None])
-    candidates = [np.c_[gain, 5 * noise] for gain in gains]
-    ahead = min(10, len(u))
-    windows = np.arange(0, len(u) - ahead + 1, 7)[:, None] + np.arange(ahead)
+    def __init__(
+        self, transition: Transition, records: Sequence[Record], output_spread: np.ndarray
+    ) -> None:
+        self.transition, self.records, self._output_spread = transition, records, output_spread
+        runs = [transition.run(state[None], u[None], path=True) for state, u, _ in records]
+        self.path = np.concatenate([run.path[0] for run in runs])
+        self.errors = np.concatenate([r.y - run.y[0] for r, run in zip(records, runs, strict=True)])
 
-    def error(gain: np.ndarray) -> float:
-        path = loop.run(state[None], u[None], True, y[None], gain).path[0]
-        modelled = np.nan_to_num(loop.run(path[windows[:, 0]], u[windows]).y, nan=np.inf)
+    @property
+    def bounded(self) -> bool:
+        """Whether no run has diverged."""
+        return bool(np.abs(self.path).max() < LOST)
+
+    def _error_sizes(self) -> list[np.ndarray]:
+        spread = self._output_spread
+        sizes = error_sizes(self.errors)
+        return [np.where(size > 0, size, spread).clip(LEAST_NOISE * spread) for size in sizes]
+
+    def _covariance(self) -> np.ndarray:
+        return np.atleast_2d(np.cov(self.path.T, bias=True)) + 1e-8 * np.eye(self.path.shape[1])
+
+    def state_prior(self) -> StatePrior:
+        """For `fit_state`."""
+        whole, local = self._error_sizes()
+        evenly_spread = np.linspace(0, len(self.path) - 1, EXAMPLES).astype(int)
+        examples = np.vstack([self.path.mean(0), self.path[evenly_spread]])
+        # Errors that repeat each other say less about the state than their number suggests.
+        repeats = redundancy(torch.from_numpy(self.errors / whole))
+        return StatePrior(examples, repeats * np.linalg.inv(self._covariance()), local)
+
+    def observer_gain(self, like: Tensor) -> np.ndarray:
+        """The steady Kalman gain, laid out as in `Correction`, that predicts the records best.
+
+        The filter is that of the mean linearisation, found in the dtype and on the device of
+        `like`. Its process noise has the shape of the states' spread, and its size is searched for.
+        """
+        n, some = self.path.shape[1], slice(None, None, 1 + len(self.path) // LINEARISATIONS)
+        u = np.concatenate([record.u for record in self.records])
+        _, slopes = self.transition.linearize(
+            like.new_tensor(self.path[some]), like.new_tensor(u[some])
+        )
+        A, C = as_array(slopes[:, :n, :n].mean(0)), as_array(slopes[:, n:, :n].mean(0))
+        noise, spread = self._error_sizes()[0], self._covariance().diagonal() ** 0.5
+        gains = [
+            np.zeros_like(C),
+            *(steady_gain(A, C, size * spread, noise) for size in PROCESS_NOISES),
+        ]
+        clipping = [np.c_[gain, CLIPPED * noise] for gain in gains if gain is not None]
+        return min(clipping, key=lambda gain: self._log_error(gain, noise))
+
+    def _log_error(self, gain: np.ndarray, noise: np.ndarray) -> float:
+        """Of short runs from an observer's states, on the longest record."""
+        state, u, y = max(self.records, key=lambda record: len(record.u))
+        ahead = min(AHEAD, len(u))
+        windows = np.arange(0, len(u) - ahead + 1, EVERY)[:, None] + np.arange(ahead)
+        path = self.transition.run(state[None], u[None], True, Correction(y[None], gain)).path[0]
+        modelled = np.nan_to_num(self.transition.run(path[windows[:, 0]], u[windows]).y, nan=np.inf)
         size = np.nan_to_num(np.abs(y[windows] - modelled) / noise).clip(max=100)
         return float(np.log((size**2).mean((0, 2)) + 1e-20).mean())
-
-    return min(candidates, key=error)

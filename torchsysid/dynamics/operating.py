@@ -1,21 +1,23 @@
 """Steady states, and the linearisation around them."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchsysid.errors import DataError, SolverError
-from torchsysid.regressors.base import Regressor
+from torchsysid.dynamics.plant import Plant
+from torchsysid.dynamics.transition import Transition
+from torchsysid.errors import DataError, NoSteadyStateError
 from torchsysid.support.checks import as_array
 from torchsysid.support.devices import without_autocast
 
-if TYPE_CHECKING:
-    from torchsysid.dynamics.model import DynamicModel
-
-SETTLING_STEPS = (0, 200, 5000)  # of a free run, each followed by Newton's method
+SETTLING_STEPS = (200, 5000)  # of a free run, each followed by Newton's method
+NEWTON_STEPS = 30
+NUDGE = 1e-3  # of the spread; a symmetric plant could rest on an unstable point at its mean
+REMOTE = 10  # spreads from the mean; an equilibrium there, with a pole near 1, is an integrator's
+NEAR_ONE, AT_ONE = 1e-3, 1e-9  # distances of such a pole
 
 
 class OperatingPoint(NamedTuple):
@@ -56,9 +58,10 @@ class Linearization:
             return self.C @ _settle(self.A, self.B) + self.D
 
 
-def linearize(model: "DynamicModel", state: Tensor, u: Tensor) -> Linearization:
-    """The derivatives of `step`, from one backward pass over a copy for each of its results."""
-    n, n_y = len(model.shifts), model.n_y
+def linearize(plant: Plant, state: Tensor, u: Tensor) -> Linearization:
+    """The derivatives of the plant's step."""
+    transition = plant.transition()
+    n = transition.order
     if state.shape[-1:] != (n,):
         raise DataError(f"state must be (..., {n}), from initial_state; got {tuple(state.shape)}.")
     if not state.isfinite().all():
@@ -69,84 +72,75 @@ def linearize(model: "DynamicModel", state: Tensor, u: Tensor) -> Linearization:
         raise DataError(
             f"The batches of state {tuple(state.shape)} and u {tuple(u.shape)} do not broadcast."
         ) from None
-    weights = next(model.regressor.parameters(), state)
-    with torch.inference_mode(False), torch.enable_grad(), without_autocast(weights):
-        point = torch.cat([v.detach().expand(*batch, -1) for v in (state, u)], -1)
-        copies = point[..., None, :].repeat_interleave(n + n_y, -2).requires_grad_()
-        y, after = model.step(copies[..., :n], copies[..., n:])
-        (J,) = torch.autograd.grad(torch.cat([after, y], -1).diagonal(0, -2, -1).sum(), copies)
-    at = OperatingPoint(point[..., :n], point[..., n:], y.detach()[..., 0, :])
+    state, u = (part.detach().expand(*batch, -1).clone() for part in (state, u))
+    y, J = transition.linearize(state, u)
     matrices = J[..., :n, :n], J[..., :n, n:], J[..., n:, :n], J[..., n:, n:]
-    return Linearization(*matrices, at, model.dt, model.input_names, model.output_names)
+    point = OperatingPoint(state, u, y)
+    return Linearization(*matrices, point, plant.dt, plant.input_names, plant.output_names)
 
 
-def steady_state(model: "DynamicModel", u: Tensor) -> OperatingPoint:
+def steady_state(plant: Plant, u: Tensor) -> OperatingPoint:
     """The equilibrium under constant `(..., n_u)` inputs: a stable one where there is a choice."""
-    inputs = u.reshape(u.shape[:-1].numel(), u.shape[-1])
-    state = u.new_empty(len(inputs), len(model.shifts))
+    transition, inputs = plant.transition(), u.reshape(u.shape[:-1].numel(), u.shape[-1])
+    search = _Equilibria(plant, transition)
+    state = u.new_empty(len(inputs), transition.order)
     with torch.no_grad():
         for row, held in zip(state, inputs, strict=True):
-            row.copy_(_equilibrium(model, held))
+            row.copy_(search.under(held))
     # One more Newton step changes nothing, but carries the implicit function's gradient.
-    residual = model.step(state, inputs)[1] - state
-    state = state + _settle(linearize(model, state, inputs).A, residual[..., None])[..., 0]
+    residual = transition.step(state, inputs)[1] - state
+    state = state + _settle(search.slopes(state, inputs), residual[..., None])[..., 0]
     state = state.reshape(*u.shape[:-1], state.shape[-1])
-    return OperatingPoint(state, u, model.step(state, u)[0])
+    return OperatingPoint(state, u, transition.step(state, u)[0])
 
 
-def _equilibrium(model: "DynamicModel", u: Tensor) -> Tensor:
-    level, spread = model.state_scaling()
-    unstable = None
-    for steps in SETTLING_STEPS[1 if model.compilable else 0 :]:
-        # A symmetric model could rest on an unstable equilibrium at `level` itself.
-        state = _newton(model, _after(model, level + 1e-3 * spread, u, steps), u)
-        if state is None:
-            state = _newton(model, level, u)
-        if state is None:
-            continue
-        local = linearize(model, state, u)
-        # An identified integrator has a pole just off 1, and so a spurious, remote equilibrium.
-        distance = (local.poles - 1).abs()
-        remote = ((state - level).abs() > 10 * spread)[: model.wiring().live].any()
-        if (distance < 1e-9).any() or (remote and (distance < 1e-3).any()):
-            continue
-        if local.stable:
-            return state
-        unstable = state
-    if unstable is not None:
+class _Equilibria:
+    def __init__(self, plant: Plant, transition: Transition) -> None:
+        self.transition, self.resolution = transition, max(plant.resolution(), 1e-9)
+        self.level, self.spread = plant.state_scaling()
+
+    def slopes(self, state: Tensor, u: Tensor) -> Tensor:
+        """The matrix A."""
+        n = self.transition.order
+        return self.transition.linearize(state, u)[1][..., :n, :n]
+
+    def under(self, u: Tensor) -> Tensor:
+        """The equilibrium state under one input."""
+        live, unstable = self.transition.live, None
+        for steps in SETTLING_STEPS:
+            state = self._newton(self._after(u, steps), u)
+            if state is None:
+                state = self._newton(self.level, u)
+            if state is None:
+                continue
+            poles = torch.linalg.eigvals(self.slopes(state, u)[:live, :live])
+            remote = ((state - self.level).abs() > REMOTE * self.spread)[:live].any()
+            if ((poles - 1).abs() < (NEAR_ONE if remote else AT_ONE)).any():
+                continue
+            if (poles.abs() < 1).all():
+                return state
+            unstable = state
+        if unstable is None:
+            raise NoSteadyStateError(u.tolist())
         return unstable
-    raise SolverError(
-        f"The model has no steady state at u = {u.tolist()}; it may contain an integrator. "
-        "Pass y0= to simulate, or state= to linearize."
-    )
 
+    def _after(self, u: Tensor, steps: int) -> Tensor:
+        start = as_array(self.level + NUDGE * self.spread)
+        return u.new_tensor(
+            self.transition.run(start[None], as_array(u.expand(1, steps, -1))).state[0]
+        )
 
-def _after(model: "DynamicModel", state: Tensor, u: Tensor, steps: int) -> Tensor:
-    _, final = model.advance(as_array(state[None]), as_array(u.expand(1, steps, -1)))
-    return u.new_tensor(final[0])
-
-
-def _newton(model: "DynamicModel", state: Tensor, u: Tensor) -> Tensor | None:
-    level, spread = model.state_scaling()
-    resolution, eps = _resolution(model), torch.finfo(state.dtype).eps
-    for _ in range(30):
-        if not state.isfinite().all():
-            break
-        residual = model.step(state, u)[1] - state
-        allowed = resolution * (spread + (state - level).abs()) + 4 * eps * state.abs()
-        if (residual.abs() <= allowed).all():
-            return state
-        state = state + _settle(linearize(model, state, u).A, residual[:, None])[:, 0]
-    return None
-
-
-def _resolution(model: "DynamicModel") -> float:
-    """The relative residual that rounding in the regressor cannot hide."""
-    dtype = next(model.regressor.parameters(), model.mean).dtype
-    cancellation = 0.0
-    if isinstance(model.regressor, Regressor):
-        cancellation = model.regressor.form().within(*model._scalings()).rounding_error(dtype)
-    return max(1e-9, 100 * torch.finfo(dtype).eps, 4 * cancellation)
+    def _newton(self, state: Tensor, u: Tensor) -> Tensor | None:
+        eps = torch.finfo(state.dtype).eps
+        for _ in range(NEWTON_STEPS):
+            if not state.isfinite().all():
+                break
+            residual = self.transition.step(state, u)[1] - state
+            size = self.spread + (state - self.level).abs()
+            if (residual.abs() <= self.resolution * size + 4 * eps * state.abs()).all():
+                return state
+            state = state + _settle(self.slopes(state, u), residual[:, None])[:, 0]
+        return None
 
 
 def _settle(A: Tensor, B: Tensor) -> Tensor:

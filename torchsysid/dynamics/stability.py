@@ -1,69 +1,98 @@
-"""Stability of a model's linear part.
+"""The poles of a flat form's linear term.
 
 Gaussian atoms are bounded, so a model made of them and a stable linear part cannot diverge.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.rollout import Loop
+from torchsysid.dynamics.wiring import Wiring
+from torchsysid.regressors.flat import Flat
 from torchsysid.support.checks import as_array
 
+ROUNDING = 1e-10  # by which a pole on the unit circle may seem to lie outside it
+TRIM_STEPS = 3  # of Newton's method; the poles are barely outside
 
-def feedback(loop: Loop) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The linear part's transition matrix between the live states, as `(A, into, out_of)`.
 
-    It is `A = shift register + into @ linear.T @ out_of`, in the flat form's `linear`.
+class Excess(NamedTuple):
+    """How far each of some poles lies beyond a radius, and that distance's derivatives."""
+
+    distances: np.ndarray
+    slopes: np.ndarray
+
+
+class LinearPart:
+    """Reads and changes the term in place.
+
+    Attributes:
+        first_column: Of its entries in a Jacobian; negative if they are not trained.
     """
-    wiring, net = loop.wiring, loop.net
-    pool = np.eye(loop.order + wiring.n_u + len(net.linear))
-    moves = pool[wiring.shifts[: wiring.live]]
-    into = moves[:, loop.order + wiring.n_u :] * net.outputs[1]
-    out_of = pool[wiring.features, : wiring.live] * net.inputs[1][:, None]
-    return moves[:, : wiring.live] + into @ net.linear @ out_of, into, out_of
 
+    def __init__(self, flat: Flat, wiring: Wiring, first_column: int) -> None:
+        self._flat, self._wiring, self.first_column = flat, wiring, first_column
 
-def excess(loop: Loop, radius: float = 1 + 1e-10) -> tuple[np.ndarray, np.ndarray]:
-    """How far each pole lies beyond `radius`, and the derivative of that in `linear`."""
-    A, into, out_of = feedback(loop)
-    poles, right = np.linalg.eig(np.nan_to_num(A))
-    beyond = np.flatnonzero(np.abs(poles) > radius)
-    if not len(beyond):
-        return np.zeros(0), np.zeros((0, loop.net.linear.size))
-    left = np.linalg.pinv(right)[beyond] * np.exp(-1j * np.angle(poles[beyond]))[:, None]
-    slopes = np.einsum("po,jp->pjo", left @ into, out_of @ right[:, beyond]).real
-    return np.abs(poles[beyond]) - radius, slopes.reshape(len(beyond), -1)
+    @property
+    def trainable(self) -> bool:
+        """Whether training may change the term."""
+        return self.first_column >= 0
 
+    @property
+    def movable(self) -> bool:
+        """Whether training may change the bias too, as `shrink_poles` does."""
+        return self.trainable and self._flat.bias.requires_grad
 
-@torch.no_grad()
-def trim_poles(model: DynamicModel) -> None:
-    """Move poles that lie just outside the unit circle onto it, by the least change."""
-    held: Any = model.regressor
-    for _ in range(3):
-        beyond, slopes = excess(model.loop())
-        if len(beyond):
-            change = np.linalg.lstsq(slopes, beyond + 1e-10, rcond=1e-8)[0]
-            held.linear -= held.linear.new_tensor(change).view_as(held.linear)
+    def _matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`A = shift register + into @ linear.T @ out_of` between the live states, and both."""
+        flat, wiring = self._flat, self._wiring
+        known = len(wiring.shifts) + wiring.n_u
+        pool = np.eye(known + wiring.n_results)
+        moves = pool[wiring.shifts[: wiring.live]]
+        into = moves[:, known:] * as_array(flat.outputs.scale)
+        out_of = pool[wiring.features, : wiring.live] * (1 / as_array(flat.inputs.scale))[:, None]
+        return moves[:, : wiring.live] + into @ as_array(flat.linear.T) @ out_of, into, out_of
 
+    def excess(self, radius: float = 1 + ROUNDING) -> Excess:
+        """The poles beyond `radius`."""
+        A, into, out_of = self._matrices()
+        poles, right = np.linalg.eig(np.nan_to_num(A))
+        beyond = np.flatnonzero(np.abs(poles) > radius)
+        if not len(beyond):
+            return Excess(np.zeros(0), np.zeros((0, self._flat.linear.numel())))
+        left = np.linalg.pinv(right)[beyond] * np.exp(-1j * np.angle(poles[beyond]))[:, None]
+        slopes = np.einsum("po,jp->pjo", left @ into, out_of @ right[:, beyond]).real
+        return Excess(np.abs(poles[beyond]) - radius, slopes.reshape(len(beyond), -1))
 
-@torch.no_grad()
-def stabilize(model: DynamicModel, radius: float) -> None:
-    """Shrink all poles of the linear part by one factor, until they are within `radius`."""
-    loop, regressor = model.loop(), model.regressor
-    largest = np.abs(np.linalg.eigvals(feedback(loop)[0])).max(initial=0)
-    if largest <= radius:
-        return
-    age = np.ones(loop.order + loop.wiring.n_u)
-    for i, source in enumerate(loop.wiring.shifts):
-        age[i] = 1 + age[source] if source < loop.order else 1
-    age[loop.wiring.live :] = 0
-    held: Any = regressor
-    factors = held.linear.new_tensor((radius / largest) ** age[loop.wiring.features])
-    # The bias takes over what the shrunken slopes no longer give at the typical state.
-    typical = np.r_[as_array(model.state_scaling().shift), as_array(model.mean[model.n_y :])]
-    v = model.flat().inputs.apply(held.linear.new_tensor(typical[loop.wiring.features]))
-    held.bias += (v * (1 - factors)) @ held.linear
-    held.linear *= factors[:, None]
+    def has_poles_beyond(self, radius: float) -> bool:
+        """Whether `excess` finds any."""
+        return self.excess(radius).distances.size > 0
+
+    @torch.no_grad()
+    def trim_poles(self) -> None:
+        """Move poles that lie just outside the unit circle onto it, by the least change."""
+        linear = self._flat.linear
+        for _ in range(TRIM_STEPS):
+            distances, slopes = self.excess()
+            if len(distances):
+                change = np.linalg.lstsq(slopes, distances + ROUNDING, rcond=1e-8)[0]
+                linear -= linear.new_tensor(change).view_as(linear)
+
+    @torch.no_grad()
+    def shrink_poles(self, radius: float, typical: np.ndarray) -> None:
+        """Scale all poles by one factor until they are within `radius`.
+
+        The bias takes over what the smaller slopes no longer give at the `typical` `[state, u]`.
+        """
+        flat, wiring = self._flat, self._wiring
+        largest = np.abs(np.linalg.eigvals(self._matrices()[0])).max(initial=0)
+        if largest <= radius:
+            return
+        age = np.ones(len(typical))  # of each live state, in samples since it was computed
+        for i, source in enumerate(wiring.shifts):
+            age[i] = 1 + age[source] if source < len(wiring.shifts) else 1
+        age[wiring.live :] = 0
+        factors = flat.linear.new_tensor((radius / largest) ** age[wiring.features])
+        v = flat.inputs.apply(flat.linear.new_tensor(typical[wiring.features]))
+        flat.bias.add_((v * (1 - factors)) @ flat.linear)
+        flat.linear.mul_(factors[:, None])

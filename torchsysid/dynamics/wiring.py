@@ -1,22 +1,27 @@
-"""How a regressor is wired into a feedback loop."""
+"""How a plant's equations are wired into a feedback loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from torchsysid.data.lags import Tap
+
+Equations = Callable[[Tensor], Tensor]  # from `(..., features)` to `(..., results)`
 
 
 class Wiring(NamedTuple):
     """One step of any model, as picks from the pool `[state, u, f]`.
 
-        f = regressor(pool[features]);   y = f[-n_y:];   next state = pool[shifts]
+        f = equations(pool[features]);   y = f[-n_y:];   next state = pool[shifts]
 
     A state-space model's `f` holds its next state; a NARX model's state is a shift register.
 
     Attributes:
         live: How many of the leading states depend on `f`. The rest are past inputs.
+        n_results: The length of `f`.
     """
 
     features: np.ndarray
@@ -24,6 +29,7 @@ class Wiring(NamedTuple):
     live: int
     n_u: int
     n_y: int
+    n_results: int
 
     @classmethod
     def shift_register(cls, taps: Sequence[Tap], n_u: int, n_y: int) -> "Wiring":
@@ -38,15 +44,36 @@ class Wiring(NamedTuple):
             sum(tap.channel < n_y for tap in held),
             n_u,
             n_y,
+            n_y,
         )
 
     @classmethod
     def state_space(cls, order: int, delays: Sequence[int], n_y: int) -> "Wiring":
-        """`(x[k+1], y[k]) = regressor(x[k], u[k - delays])`, with the waiting inputs behind `x`."""
+        """`(x[k+1], y[k]) = f(x[k], u[k - delays])`, with the waiting inputs behind `x`."""
         n_u, hidden = len(delays), np.arange(order)
         inputs = cls.shift_register([Tap(*tap) for tap in enumerate(delays)], n_u, 0)
         shifts = np.r_[hidden + order + len(inputs.shifts) + n_u, order + inputs.shifts]
-        return cls(np.r_[hidden, order + inputs.features], shifts, order, n_u, n_y)
+        return cls(np.r_[hidden, order + inputs.features], shifts, order, n_u, n_y, order + n_y)
+
+
+def step(
+    equations: Equations, features: Tensor, shifts: Tensor, n_y: int, state: Tensor, u: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The output and the next state, by the rule that `Wiring` states."""
+    known = torch.cat([state, u], -1)
+    f = equations(known.index_select(-1, features))
+    return f[..., -n_y:], torch.cat([known, f], -1).index_select(-1, shifts)
+
+
+def step_through(
+    equations: Equations, features: Tensor, shifts: Tensor, n_y: int, state: Tensor, u: Tensor
+) -> Tensor:
+    """The outputs of a `step` for each of the `(B, T, n_u)` inputs."""
+    outputs = []
+    for now in u.unbind(1):
+        y, state = step(equations, features, shifts, n_y, state, now)
+        outputs.append(y)
+    return torch.stack(outputs, 1)
 
 
 def register(taps: Sequence[Tap]) -> list[Tap]:

@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 import numpy as np
 
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import PrecisionError, SettingError
 from torchsysid.export.precision import accurate_formula
 from torchsysid.export.writing import write
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
 
 # A header of one of these names would hide the C library's from the compiler.

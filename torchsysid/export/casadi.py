@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.export.extras import needs
 from torchsysid.export.formula import Algebra, Formula
+from torchsysid.models.base import DynamicModel
 
 
 def to_casadi(model: DynamicModel) -> Any:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.operating import Linearization
 from torchsysid.errors import SettingError
 from torchsysid.export.extras import needs
 from torchsysid.export.formula import Formula
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
 
 

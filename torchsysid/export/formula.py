@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import SettingError
+from torchsysid.models.base import DynamicModel
+from torchsysid.models.regressor import RegressorModel
 from torchsysid.regressors.flat import AtomKind, Group
 from torchsysid.support.checks import as_array
 
@@ -93,7 +94,7 @@ class Formula:
     @classmethod
     def of(cls, model: DynamicModel, dtype: str = "float64") -> Self:
         """The formula of a fitted model, with its constants rounded to `dtype`."""
-        if not isinstance(model, DynamicModel):
+        if not isinstance(model, RegressorModel):
             raise SettingError(
                 f"Only a NARX, IV4LSSVM or StateSpace can be exported, got {type(model).__name__}."
             )
@@ -101,8 +102,9 @@ class Formula:
         def constant(values: Tensor) -> np.ndarray:
             return np.atleast_2d(as_array(values)).astype(dtype)
 
-        model.require_compilable("An export")
         flat = model.flat()
+        if not model.compilable:
+            raise SettingError("An export would skip the regressor's hooks. Remove them first.")
         per_input, per_output = flat.inputs.scale[:, None].double(), flat.outputs.scale.double()
 
         def atoms(group: Group) -> GaussianAtoms | PolynomialAtoms:

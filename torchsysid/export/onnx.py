@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.export.extras import needs
 from torchsysid.export.formula import Algebra
 from torchsysid.export.precision import accurate_formula
 from torchsysid.export.writing import write
+from torchsysid.models.base import DynamicModel
 
 OPSET, IR_VERSION = 13, 7  # old enough for embedded runtimes
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import PrecisionError
 from torchsysid.export.formula import Formula
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array, require_choice
 
 # Of the output's standard deviation, at any step. Other inputs, or another order of summation,

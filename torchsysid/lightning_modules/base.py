@@ -13,8 +13,8 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import Tensor, nn
 
 from torchsysid.data.record import IOData
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.support.module import FittedModule
+from torchsysid.models.base import DynamicModel
+from torchsysid.models.stored_summary import StoredSummary
 from torchsysid.training.arla import ARLA
 from torchsysid.validation.summary import summarize
 
@@ -23,7 +23,7 @@ FINISHED = "finished_state_dict"
 
 
 class ModelTraining(ARLA):
-    """What `Regression` and `FreeRun` share.
+    """What the modules that train a dynamic model share.
 
     Attributes:
         model_name: The attribute that holds the dynamic model.
@@ -46,10 +46,13 @@ class ModelTraining(ARLA):
     def on_train_start(self) -> None:
         super().on_train_start()
         if self._records:  # an earlier summary does not describe the weights to come
-            self._model.summary, self._model.recordings = FittedModule(), list(self._records)
+            self._model.summary, self._model.recordings = StoredSummary(), list(self._records)
 
     def on_fit_end(self) -> None:
         self.conclude(self._model.eval(), self.beta)
+        self._finish_checkpoints()
+
+    def _finish_checkpoints(self) -> None:
         self.trainer.strategy.barrier()  # every rank has read the best checkpoint by now
         if self.trainer.is_global_zero:
             for path in self._kept_checkpoints():

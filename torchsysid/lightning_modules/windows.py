@@ -9,9 +9,10 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.screening import screen
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError, SettingError
 from torchsysid.lightning_modules.base import ModelTraining
+from torchsysid.models.base import DynamicModel
+from torchsysid.models.narx import NARX
 from torchsysid.regressors.custom import require_shapes
 from torchsysid.support.checks import require_count
 from torchsysid.training.arla import OptimizerChoice
@@ -112,10 +113,14 @@ class FreeRun(ModelTraining):
         if isinstance(data, Windows):
             if data.length <= self.warmup:
                 raise SettingError(f"Windows must be longer than the warm-up of {self.warmup}.")
-            if not model.facts and getattr(model.regressor, "fitted", True):
+            if (
+                not model.fitted
+                and isinstance(model, NARX)
+                and getattr(model.regressor, "fitted", True)
+            ):
                 X, Y, _ = model.rows(model.prepare(data.records)).sample(2)
                 require_shapes(model.regressor.to(X.device), X, Y.shape[1])
-            elif not model.facts:
+            elif not model.fitted:
                 model.fit(data.records)
             data.records, data.held = (
                 model.match(data.records),

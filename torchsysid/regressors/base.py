@@ -111,7 +111,7 @@ class Regressor(FittedModule):
             self.groups,
         )
 
-    def adopt(self, flat: Flat, free: Collection[str]) -> Self:
+    def set_flat(self, flat: Flat, free: Collection[str]) -> Self:
         """Become `flat`, with the tensors named in `free` as parameters, and no `info`."""
         for name, value in zip(_SCALINGS, (*flat.inputs, *flat.outputs), strict=True):
             self.put(name, value)
@@ -120,7 +120,7 @@ class Regressor(FittedModule):
         self.groups, self.fit_info = tuple(flat.groups), None
         return self
 
-    def free(self) -> dict[str, Tensor]:
+    def free_parameters(self) -> dict[str, Tensor]:
         """The parameters that training may change, in the order of a Jacobian's columns."""
         held = {name: getattr(self, name) for name in PARAMETERS}
         return {name: tensor for name, tensor in held.items() if tensor.requires_grad}

@@ -200,7 +200,7 @@ _logistic_weight = inline(logistic_weight)
 
 
 @inline
-def weigh(J: np.ndarray, row: int, error: float, beta: float) -> None:
+def apply_logistic_weight(J: np.ndarray, row: int, error: float, beta: float) -> None:
     """Append the residual to a Jacobian row and scale both by the root of its logistic weight."""
     J[row, J.shape[1] - 1] = error
     root = _logistic_weight(error, beta, 0.5)
@@ -218,7 +218,7 @@ def static_pass(
     beta: np.ndarray,
     J: np.ndarray,
 ) -> None:
-    """Turn the targets in `errors` into residuals and, unless it is empty, fill `J` by `weigh`."""
+    """Turn the targets in `errors` into residuals and, unless it is empty, fill and weight `J`."""
     n_out = errors.shape[1]
     for k in range(len(points)):
         for j in range(points.shape[1]):
@@ -231,7 +231,7 @@ def static_pass(
                 for p in range(J.shape[1]):
                     J[row, p] = 0.0
                 differentiate(net, work, o, starts, J, row)
-                weigh(J, row, errors[k, o], beta[o])
+                apply_logistic_weight(J, row, errors[k, o], beta[o])
 
 
 def chunk_rows(parameters: int, outputs: int) -> int:

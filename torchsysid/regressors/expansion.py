@@ -89,8 +89,7 @@ class Expansion(Regressor):
         if own:
             raise SettingError(
                 f"This needs Linear, Polynomial or Gaussian terms, but {type(own[0]).__name__} "
-                "has a formula of its own. Such a model can be simulated, stepped, validated, and "
-                "trained on free runs by tsi.FreeRun."
+                "has a formula of its own. To deploy such a model, use torch.export."
             )
         return super().form()
 
@@ -162,7 +161,7 @@ class Expansion(Regressor):
         scale = Y.std(0, correction=0)
         scale = torch.where(scale > 1e-12 * Y[0].abs(), scale, Y[0].abs() + (Y[0] == 0))
         outputs = Scaling(torch.zeros_like(scale), scale)
-        self.adopt(_as_flat(kernel, solution, inputs, outputs), ("bias", "linear", "weights"))
+        self.set_flat(_as_flat(kernel, solution, inputs, outputs), ("bias", "linear", "weights"))
         self.fit_info, self._fitted_kernel = solution.info, kernel
         has_own_terms = any(type(term) not in _TERMS for term in kernel.terms)
         self._own_terms = Columns(X.shape[1], rows.feedback) if has_own_terms else None
@@ -178,7 +177,7 @@ class Expansion(Regressor):
                 self.term_means[index] += self.term(index)(X).mean(0) / self.y_scale
 
     @torch.no_grad()
-    def condense(self, X: Tensor, max_rank: int) -> tuple[Tensor, Tensor]:
+    def reduce_rank(self, X: Tensor, max_rank: int) -> tuple[Tensor, Tensor]:
         """Project the expansion, as seen at the rows `X`, onto at most `max_rank` centres.
 
         Returns:
@@ -200,7 +199,7 @@ class Expansion(Regressor):
         centers = tuple(basis.centers for basis in bases)
         solution = Solution(centers, weights, rho[-1] * self.y_scale)
         fit_info = self.fit_info
-        self.adopt(_as_flat(kernel, solution, flat.inputs, flat.outputs), self.free())
+        self.set_flat(_as_flat(kernel, solution, flat.inputs, flat.outputs), self.free_parameters())
         self.fit_info = fit_info
         return self._directions([b for b in bases if not b.term.is_linear])
 

@@ -17,8 +17,8 @@ class OneStep(Objective):
 
     def __init__(self, net: Regressor, X: Tensor, Y: Tensor) -> None:
         self.net, self.X, self.Y = net, as_array(X), as_array(net.flat().outputs.apply(Y))
-        self.parameters = list(net.free().values())
-        self.starts = layout(net.flat(), net.free())
+        self.parameters = list(net.free_parameters().values())
+        self.starts = layout(net.flat(), net.free_parameters())
 
     def __len__(self) -> int:
         return len(self.X)

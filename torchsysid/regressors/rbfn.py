@@ -20,9 +20,9 @@ from torchsysid.regressors.start import (
     PENALTY,
     active_directions,
     choose_atoms,
+    clip_outliers,
     robust_ridge,
     support_vectors,
-    tame,
 )
 from torchsysid.solvers.lsr import ridge
 from torchsysid.solvers.solution import FitInfo
@@ -122,8 +122,10 @@ class RBFN(Regressor):
         if in_features and out_features and n_centers:
             centers = torch.randn(n_centers, in_features, dtype=torch.float64)
             weights = torch.randn(n_centers, out_features, dtype=torch.float64) / n_centers**0.5
-            flat = network(centers, in_features**0.5, weights, weights.new_zeros(out_features))
-            self.adopt(flat, _PAPER_PARAMETERS)
+            flat = gaussian_network(
+                centers, in_features**0.5, weights, weights.new_zeros(out_features)
+            )
+            self.set_flat(flat, _PAPER_PARAMETERS)
             self._is_layer = True
 
     def settings(self) -> dict[str, Any]:
@@ -136,9 +138,9 @@ class RBFN(Regressor):
         super().import_facts(facts)
         self._is_layer = "layer" in facts
 
-    def adopt(self, flat: Flat, free: Collection[str]) -> Self:
+    def set_flat(self, flat: Flat, free: Collection[str]) -> Self:
         self._is_layer = False
-        return super().adopt(flat, free)
+        return super().set_flat(flat, free)
 
     def forward(self, X: Any) -> Tensor:
         """The RBFN paper's eq. 2, at `(..., features)` points:
@@ -192,7 +194,7 @@ class RBFN(Regressor):
             epsilon=epsilon,
             width=width,
         )
-        net.adopt(network(*atoms, weights, bias), _PAPER_PARAMETERS)
+        net.set_flat(gaussian_network(*atoms, weights, bias), _PAPER_PARAMETERS)
         net.fit_info = RBFNInfo(objective=dual.objective)
         return net
 
@@ -252,7 +254,7 @@ class RBFN(Regressor):
             free.append("linear")
         if self.project:
             free.append("projection")
-        self.adopt(self._start(X, Y), free)
+        self.set_flat(self._start(X, Y), free)
 
         size, epochs = len(flatten(list(self.parameters()))), self.epochs or 300
         row_cost = sizes[1] * (size**2 + 20_000) / (300 if X.is_cuda else 1)
@@ -266,7 +268,7 @@ class RBFN(Regressor):
         stages = [Stage(partial(self._on_sample, rows, count), n) for count, n in counts]
         # A step that gains less than one value's share of the loss is only fitting noise.
         tolerance = float(np.clip(1 / (min(some, rows.total) * sizes[1]), 1e-5, 3e-3))
-        return Plan(stages, self.belief(self.prior), tolerance)
+        return Plan(stages, self.parameter_prior(self.prior), tolerance)
 
     def _on_sample(self, rows: Rows, count: int) -> Objective:
         return self.objective(*_draw(rows, count, self.seed))
@@ -279,7 +281,7 @@ class RBFN(Regressor):
         V, Y = inputs.apply(X), outputs.apply(Y)
         given = V if self.skip else V[:, :0]
         slopes, level = robust_ridge(given, Y, 1e-12)
-        rest = tame(Y - given @ slopes - level)
+        rest = clip_outliers(Y - given @ slopes - level)
 
         projection = torch.eye(V.shape[1]).to(V)
         size = MAX_PROJECTION if self.project is True else self.project
@@ -295,19 +297,19 @@ class RBFN(Regressor):
             W, bias = ridge(torch.cat([atoms(Z), given], 1), rest, PENALTY)
             unit = atoms.width if self.project else 1.0
             weights, projection = W[: len(atoms.centers)], projection / unit
-            flat = network(atoms.centers / unit, atoms.width / unit, weights, level + bias)
+            flat = gaussian_network(atoms.centers / unit, atoms.width / unit, weights, level + bias)
             slopes = slopes + W[len(atoms.centers) :]
         else:
-            flat, projection = network(Z[:0, :0], 1.0, Y[:0], level), projection[:, :0]
+            flat, projection = gaussian_network(Z[:0, :0], 1.0, Y[:0], level), projection[:, :0]
         linear = slopes if self.skip else V.new_zeros(V.shape[1], Y.shape[1])
         return replace(flat, inputs=inputs, outputs=outputs, linear=linear, projection=projection)
 
-    def belief(self, strength: float, linear: Tensor | None = None) -> Prior:
+    def parameter_prior(self, strength: float, linear: Tensor | None = None) -> Prior:
         """A prior of small weights and, behind a projection, of smooth atoms near the origin.
 
         The linear term is free, unless a value for it to stay near is given.
         """
-        free, parts = self.free(), []
+        free, parts = self.free_parameters(), []
         means = {"weights": 0.0, "linear": linear}
         means |= {"centers": 0.0, "widths": 1.0, "projection": 0.0} if "projection" in free else {}
         for name, value in free.items():
@@ -343,7 +345,7 @@ class RBFN(Regressor):
         return self
 
 
-def network(centers: Tensor, width: float, weights: Tensor, bias: Tensor) -> Flat:
+def gaussian_network(centers: Tensor, width: float, weights: Tensor, bias: Tensor) -> Flat:
     """The paper's network: no scaling, linear term or projection."""
     count, features = centers.shape
     return Flat(

@@ -57,7 +57,7 @@ def robust_ridge(A: Tensor, Y: Tensor, penalty: float, rounds: int = 6) -> tuple
     return W, b
 
 
-def tame(errors: Tensor) -> Tensor:
+def clip_outliers(errors: Tensor) -> Tensor:
     """Clip outliers, so that they do not steer a start."""
     limit = CLIP * robust_std(errors, INLIERS)
     return torch.where(limit > 0, errors.clamp(-limit, limit), errors)

@@ -4,17 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from torchsysid.dynamics.scenarios import rms
-from torchsysid.selection.trial import Candidate
-
-BLOCKS = 12  # of the held-out errors; each is long enough to be nearly independent of the next
-STANDARD_ERRORS = 2.0  # by which the mean gain over the blocks must exceed zero
-EVIDENT = 1.2  # a ratio of errors beyond which, on random plants, the nonlinear model was right
+from torchsysid.metrics import rms
+from torchsysid.selection import tuning
+from torchsysid.selection.candidate import Candidate
 
 
 def contenders(ranked: Sequence[Candidate]) -> list[Candidate]:
     """The candidates ahead of the best linear one, if they really beat it; then the linear ones."""
-    linear = [candidate for candidate in ranked if candidate.recipe.family == "linear"]
+    linear = [candidate for candidate in ranked if candidate.family.linear]
     if not linear:
         return list(ranked)
     ahead = list(ranked[: ranked.index(linear[0])])
@@ -23,11 +20,15 @@ def contenders(ranked: Sequence[Candidate]) -> list[Candidate]:
 
 def beats(one: Candidate, other: Candidate) -> bool:
     """A paired test of two candidates' held-out errors, block by block."""
-    if other.rmse.mean() > EVIDENT * one.rmse.mean():
+    if other.rmse.mean() > tuning.EVIDENT * one.rmse.mean():
         return True
     both = ~(np.isnan(one.errors) | np.isnan(other.errors))
     gains = []
-    for rows in np.array_split(np.flatnonzero(both.any(1)), BLOCKS):
-        own, rival = (rms(np.where(both, c.errors, np.nan)[rows]).mean() for c in (one, other))
+    for rows in np.array_split(np.flatnonzero(both.any(1)), tuning.BLOCKS):
+        own, rival = (
+            rms(np.where(both, c.errors, np.nan)[rows], empty=0).mean() for c in (one, other)
+        )
         gains.append(np.log((rival + 1e-12) / (own + 1e-12)))
-    return bool(np.mean(gains) > STANDARD_ERRORS * np.std(gains, ddof=1) / np.sqrt(BLOCKS))
+    return bool(
+        np.mean(gains) > tuning.STANDARD_ERRORS * np.std(gains, ddof=1) / np.sqrt(tuning.BLOCKS)
+    )

@@ -3,7 +3,7 @@
 import math
 import time
 
-SEARCH_SHARE = 0.72  # of the work, and of a time limit
+from torchsysid.selection import tuning
 
 
 class Clock:
@@ -17,12 +17,19 @@ class Clock:
         self.began, self.limit = time.monotonic(), limit or math.inf
         self.interrupted = self.cut_in = False
 
-    def expired(self, share: float = 0.9) -> bool:
+    def expired(self, share: float = tuning.FINAL_DEADLINE) -> bool:
         """Whether `share` of the time is gone."""
         late = time.monotonic() - self.began > share * self.limit
         self.cut_in |= late
         return late or self.interrupted
 
+    @property
+    def reason(self) -> str | None:
+        """Why work was cut short, if it was."""
+        if self.interrupted:
+            return "interrupted"
+        return "time limit" if self.cut_in else None
+
     def search_over(self) -> bool:
         """Whether the time that is left belongs to the final fit."""
-        return self.expired(SEARCH_SHARE)
+        return self.expired(tuning.SEARCH_SHARE)

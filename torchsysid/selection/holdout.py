@@ -9,21 +9,19 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from torchsysid.data.pieces import cut
 from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
-from torchsysid.dynamics.freerun import cut
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.refine import CHARGE
-from torchsysid.dynamics.scenarios import SHORT
 from torchsysid.errors import DataError
+from torchsysid.estimation.distilling import SHORT
+from torchsysid.estimation.refining import CHARGE
+from torchsysid.models.base import DynamicModel
+from torchsysid.selection import tuning
 from torchsysid.support.checks import as_array
 
-FOLDS = 4
-LONGEST_BLOCK = 6000
-EXCERPT, PIECE = 10_000, 2500  # of the data that the search trains on
-SHORTEST_CYCLE = 200
-MOVES_KEPT = 10  # an input counts as still if its range shrinks by more than this factor
-FORECAST = 5  # steps ahead at which a model without inputs is scored
+FEWEST_SAMPLES, FEWEST_IN_A_ROW = 24, 12  # that four folds can be made of
+# An input repeats if its likeness to itself, after falling under one value, passes the other.
+UNLIKE, LIKE = 0.3, 0.97
 
 
 class Block(NamedTuple):
@@ -70,30 +68,37 @@ class Holdout:
         """Split the data."""
         records = [record[span] for record in data for span in record.stretches()]
         longest, total = max(map(len, records), default=0), sum(map(len, records))
-        if longest < 12 or total < 24:
+        if longest < FEWEST_IN_A_ROW or total < FEWEST_SAMPLES:
             raise DataError(
-                f"identify needs at least 24 samples, 12 of them consecutive; got {total} and "
-                f"{longest}. Check that the arrays are (time, channel)."
+                f"identify needs at least {FEWEST_SAMPLES} samples, {FEWEST_IN_A_ROW} of them "
+                f"consecutive; got {total} and {longest}. Check that the arrays are "
+                "(time, channel)."
             )
         period = _period(records[0]) if len(records) == 1 else None
         if period:  # repeats of a held-out stretch would give it away
-            total = period * max(min(total, EXCERPT) // period, 1)
+            total = period * max(min(total, tuning.EXCERPT) // period, 1)
             records = [records[0][:total]]
         cycle = period or total
-        if cycle <= (EXCERPT if period else SHORT):
-            edges = np.linspace(0, cycle, FOLDS + 1).astype(int)
+        if cycle <= (tuning.EXCERPT if period else SHORT):
+            edges = np.linspace(0, cycle, tuning.FOLDS + 1).astype(int)
             blocks = [(at + a, at + b) for at in range(0, total, cycle) for a, b in pairwise(edges)]
-            folds = [_fold(records, blocks[i::FOLDS]) for i in range(FOLDS)]
+            folds = [_fold(records, blocks[i :: tuning.FOLDS]) for i in range(tuning.FOLDS)]
         else:
-            size, middle = min(total // 8, LONGEST_BLOCK), 3 * total // 8
+            size, middle = min(total // 8, tuning.LONGEST_BLOCK), 3 * total // 8
             folds = [_fold(records, [(middle, middle + size), (total - size, total)])]
-        window = min(50 if max_warmup is None else max_warmup, 50, longest // 12)
+        window = min(tuning.WINDOW, longest // FEWEST_IN_A_ROW)
+        window = window if max_warmup is None else min(window, max_warmup)
         return cls(records, folds, window, as_array(Scaling.of([r.y for r in records]).scale))
 
     @property
     def short(self) -> bool:
         """Whether there are several folds."""
         return len(self.folds) > 1
+
+    @property
+    def length(self) -> str:
+        """`"short"` or `"long"`, by which some of the `tuning` is looked up."""
+        return "short" if self.short else "long"
 
     @property
     def excerpted(self) -> bool:
@@ -112,31 +117,33 @@ class Holdout:
         for record, start, stop in fold.held:
             parts.append(np.full((stop - start, model.n_y), np.nan))
             run = record[max(start - n, 0) : stop]
-            if len(run) <= n + FORECAST * (not run.n_u) or (n and run.y[:n].isnan().all(0).any()):
+            too_short = len(run) <= (n if run.n_u else n + tuning.FORECAST)
+            if too_short or (n and run.y[:n].isnan().all(0).any()):
                 continue
-            ahead = model.simulate(run.u, run.y[:n]) if run.n_u else model.predict(run, FORECAST)
+            ahead = (
+                model.simulate(run.u, run.y[:n]) if run.n_u else model.predict(run, tuning.FORECAST)
+            )
             ahead = ahead[start - stop :]
             parts[-1][-len(ahead) :] = as_array(run.y[-len(ahead) :] - ahead) / self.scale
         if not fold.seen:
             return np.concatenate(parts)
         # Errors on training data flatter, by a share that grows with the parameters.
-        parameters = sum(parameter.numel() for parameter in model.parameters())
         values = model.n_y * sum(map(len, fold.excerpt))
-        return np.concatenate(parts) * math.exp(min(CHARGE * parameters / values, 10) / 2)
+        return np.concatenate(parts) * math.exp(min(CHARGE * model.n_parameters / values, 10) / 2)
 
 
 def _period(record: IOData) -> int | None:
     """After how many samples the inputs repeat, if they do and the cycle is not too short."""
     from scipy.fft import irfft, rfft
 
-    u = as_array(record.u[: 10 * EXCERPT])
+    u = as_array(record.u[: 10 * tuning.EXCERPT])
     u, n = (u - u.mean(0)) / (u.std(0) + 1e-300), len(u)
     overlap = irfft(np.abs(rfft(u, 2 * n, axis=0)) ** 2, axis=0)[: 2 * n // 3].sum(1)
     power = np.square(u).sum(1)
     energy = (power.cumsum()[::-1] + power[::-1].cumsum()[::-1])[: len(overlap)] / 2
     likeness = overlap / (energy + 1e-9)
-    again = np.flatnonzero((likeness > 0.97) & (np.minimum.accumulate(likeness) < 0.3))
-    if not len(again) or again[0] < SHORTEST_CYCLE:
+    again = np.flatnonzero((likeness > LIKE) & (np.minimum.accumulate(likeness) < UNLIKE))
+    if not len(again) or again[0] < tuning.SHORTEST_CYCLE:
         return None
     return int(again[0] + likeness[again[0] : 3 * again[0] // 2].argmax())
 
@@ -157,10 +164,10 @@ def _fold(records: Sequence[IOData], ranges: Sequence[Sequence[int]]) -> Fold:
     train = [piece for piece in train if len(piece) > 2]
     # No model could predict the effect of a step that it has never seen the like of.
     moves = _moves(records)
-    seen = bool(moves.any() and (_moves(train) <= moves / MOVES_KEPT).all())
+    seen = bool(moves.any() and (_moves(train) <= moves / tuning.MOVES_KEPT).all())
     train = list(records) if seen else train
-    small = sum(map(len, train)) <= 2 * EXCERPT
-    return Fold(train, train if small else cut(train, 0, PIECE, EXCERPT), held, seen)
+    small = sum(map(len, train)) <= 2 * tuning.EXCERPT
+    return Fold(train, train if small else cut(train, 0, tuning.PIECE, tuning.EXCERPT), held, seen)
 
 
 def _moves(records: Sequence[IOData]) -> np.ndarray:

@@ -9,22 +9,24 @@ import numpy as np
 import torch
 
 from torchsysid.data.lags import Lags
-from torchsysid.data.record import IOData, Records, as_records
+from torchsysid.data.record import Records, as_records
 from torchsysid.data.screening import screen
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import SolverError
-from torchsysid.selection.clock import SEARCH_SHARE, Clock
+from torchsysid.models.base import DynamicModel
+from torchsysid.selection import tuning
+from torchsysid.selection.candidate import Candidate
+from torchsysid.selection.clock import Clock
 from torchsysid.selection.delays import dead_times
-from torchsysid.selection.finish import Finisher
+from torchsysid.selection.finish import finish
 from torchsysid.selection.holdout import Holdout
-from torchsysid.selection.proposals import Proposer
-from torchsysid.selection.recipe import Pins
+from torchsysid.selection.pins import Pins
+from torchsysid.selection.refit import Refit
 from torchsysid.selection.search import Search
+from torchsysid.selection.state import SearchState
+from torchsysid.selection.work import budget_for
 from torchsysid.support.checks import require_count, require_positive
 from torchsysid.support.progress import progress_bar
 from torchsysid.support.threads import workers
-
-PACE = 1.3  # nominal core-seconds in a second, on two slow cores
 
 
 def identify(
@@ -86,45 +88,37 @@ def identify(
     clock = Clock(time_limit)
     with torch.inference_mode(False), workers() as pool, np.errstate(all="ignore"):
         screened = screen(records, despike)
-        guides = screened.clean
-        holdout = Holdout.of(guides, max_warmup)
+        holdout = Holdout.of(screened.clean, max_warmup)
         pins.require_samples(max(map(len, holdout.records)))
-        budget = min(effort * _budget(guides), PACE * (time_limit or math.inf))
-        searching = budget * SEARCH_SHARE * _budget(holdout.records) / _budget(guides)
-        proposer = Proposer(holdout, pins, _dead_times(holdout, pins), searching, seed)
+        usual = budget_for(screened.clean)
+        budget = min(effort * usual, tuning.PACE * (time_limit or math.inf))
+        searching = budget * tuning.SEARCH_SHARE * budget_for(holdout.records) / usual
+        state = SearchState(holdout, pins, _dead_times(holdout, pins), searching, seed)
         with progress_bar("Identifying", 1.0, progress) as bar:
-            search = Search(proposer, clock, pool, bar)
-            try:
-                search.explore()
-                search.play_off()
-            except KeyboardInterrupt:
-                clock.interrupted = True
-            ranked = search.ranked()
-            if not ranked and clock.interrupted:
-                raise KeyboardInterrupt
-            if not ranked:
-                raise SolverError(
-                    "No model of the pinned kind runs stably on this data. Pin fewer choices, "
-                    "raise max_warmup, or record more data."
-                )
+            search = Search(state, clock, pool, bar)
+            ranked = _ranking(search)
             bar.set_postfix_str("fitting the best to all the data")
-            left = budget - searching
             screened = screened.reviewed(ranked[0].models[0].predict)
-            model = Finisher(proposer, left, screened.clean, clock, log_dir).finish(ranked)
-    stopped = (
-        "interrupted" if clock.interrupted else "time limit" if clock.cut_in else search.reason
-    )
-    model.despike = despike
-    model.info.update(stopped=stopped, **screened.counts())
+            refit = Refit(state, budget - searching, screened.clean, clock, log_dir)
+            model = finish(refit, ranked, despike)
+    model.note(stopped=clock.reason or search.reason, **screened.counts())
     return model.to(device or given[0].y.device)
 
 
-def _budget(records: Sequence[IOData]) -> float:
-    """The nominal core-seconds that the search and the final fit may spend."""
-    values = sum(map(len, records)) * records[0].n_y
-    return float(
-        np.interp(math.log10(values), [2, 3.1, 3.5, 4.3, 4.85, 5], [5, 27, 48, 58, 58, 100])
-    )
+def _ranking(search: Search) -> list[Candidate]:
+    try:
+        search.explore()
+        search.play_off()
+    except KeyboardInterrupt:
+        search.clock.interrupted = True
+        if not search.ranked():
+            raise
+    if not search.ranked():
+        raise SolverError(
+            "No model of the pinned kind runs stably on this data. Pin fewer choices, raise "
+            "max_warmup, or record more data."
+        )
+    return search.ranked()
 
 
 def _dead_times(holdout: Holdout, pins: Pins) -> tuple[int, ...]:

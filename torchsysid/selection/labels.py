@@ -5,78 +5,60 @@ from typing import Any
 
 import torch
 
-from torchsysid.data.record import IOData
-from torchsysid.dynamics.freerun import FreeRunError, cut
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX
-from torchsysid.dynamics.statespace import StateSpace
-from torchsysid.regressors.rbfn import RBFN
-from torchsysid.selection.proposals import Proposer
+from torchsysid.data.pieces import cut
+from torchsysid.estimation.criterion import FreeRunCriterion
+from torchsysid.selection.candidate import Candidate
 from torchsysid.selection.recipe import Recipe
-from torchsysid.selection.trial import Candidate, parameter_count
+from torchsysid.selection.refit import Entry, Refit
+from torchsysid.selection.state import SearchState
 from torchsysid.training.loss import beta_floor
 
 
 @torch.no_grad()
-def label(
-    model: DynamicModel,
-    chosen: Candidate,
+def labelled(
+    chosen: Entry,
     ranked: Sequence[Candidate],
     passed_over: Mapping[Candidate, str],
-    proposer: Proposer,
-    guides: list[IOData],
-) -> DynamicModel:
-    """Make the model's settings and `info` describe it."""
-    net: Any = model.regressor
-    sized = model if isinstance(model, StateSpace) else net
-    if isinstance(net, RBFN):
-        sized.n_centers, sized.prior, sized.epochs = len(net.centers), chosen.recipe.prior, None
-    if isinstance(model, StateSpace):
-        model.projection = net.projection.shape[1] or None
-    elif isinstance(model, NARX):
-        if isinstance(net, RBFN):
-            net.project = net.projection.shape[1] or True
-        else:
-            net.center_terms(model.typical_features(guides))
-    errors = FreeRunError(model, cut(guides, model.lead_in)).residuals()
-    failed = [candidate for candidate in proposer.results if not candidate.models]
-    best: dict[Recipe, Candidate] = {}
-    for candidate in (*ranked, *failed):
-        best.setdefault(candidate.recipe, candidate)
-    rows, above = [], True
-    for recipe, candidate in best.items():
-        above = above and recipe != chosen.recipe
-        reason = passed_over.get(candidate, "") if above else ""
-        reason = reason if candidate.models else "failed, or far behind on its first test"
-        marks = {"chosen": recipe == chosen.recipe, "passed_over": reason}
-        rows.append(_row(candidate, proposer) | marks)
+    refit: Refit,
+    despike: bool,
+) -> Any:
+    """The chosen model, with settings and an `info` that describe it."""
+    origin, records = chosen.origin, refit.records
+    model = chosen.model.with_settings_of_fit(origin.recipe.prior, despike)
+    errors = FreeRunCriterion(model, cut(records, model.lead_in)).residuals()
     return model.trained_on(
-        guides,
-        family=chosen.recipe.family,
-        held_out_rmse=(chosen.rmse * proposer.holdout.scale).tolist(),
-        candidates=rows,
+        records,
+        family=origin.family.name,
+        held_out_rmse=(origin.rmse * refit.state.holdout.scale).tolist(),
+        candidates=_table(origin.recipe, ranked, passed_over, refit.state),
         downweighted=int((errors.square() > beta_floor(errors)).any(1).sum()),
     )
 
 
-def _row(candidate: Candidate, proposer: Proposer) -> dict[str, Any]:
-    recipe, model = candidate.recipe, next(iter(candidate.models), None)
-    if recipe.hidden:
-        structure = f"order {recipe.order}" + ", integrator" * recipe.integrator
-        structure += f", delay {list(recipe.delays)}" * any(recipe.delays)
-    elif proposer.pins.lags:
-        structure = "pinned lags"
-    else:
-        inputs = ", ".join(f"{d}..{d + recipe.taps - 1}" for d in recipe.delays)
-        structure = f"y lags {recipe.order}" + f", u lags {inputs}" * bool(inputs)
-    if recipe.family == "polynomial":
-        structure += f", degree {recipe.size}"
-    elif recipe.size:
-        structure += f", {recipe.size} centres in {recipe.projection}-D"
-    return {
-        "family": recipe.family,
-        "structure": structure,
-        "prior": recipe.prior,
-        "parameters": model and parameter_count(model),
-        "held_out_nrmse": model and float(candidate.rmse.mean()),
-    }
+def _table(
+    chosen: Recipe,
+    ranked: Sequence[Candidate],
+    passed_over: Mapping[Candidate, str],
+    state: SearchState,
+) -> list[dict[str, Any]]:
+    """A row for the best candidate of each recipe."""
+    failed = [candidate for candidate in state.results if not candidate.models]
+    best: dict[Recipe, Candidate] = {}
+    for candidate in (*ranked, *failed):
+        best.setdefault(candidate.recipe, candidate)
+    rows, above_chosen = [], True
+    for recipe, candidate in best.items():
+        above_chosen = above_chosen and recipe != chosen
+        reason = passed_over.get(candidate, "") if above_chosen else ""
+        usable = bool(candidate.models)
+        row = {
+            "family": recipe.family.name,
+            "structure": recipe.in_words(lags_pinned=bool(state.pins.lags)),
+            "prior": recipe.prior,
+            "parameters": candidate.models[0].n_parameters if usable else None,
+            "held_out_nrmse": float(candidate.rmse.mean()) if usable else None,
+            "chosen": recipe == chosen,
+            "passed_over": reason if usable else "failed, or far behind on its first test",
+        }
+        rows.append(row)
+    return rows

@@ -1,24 +1,92 @@
 """What a candidate model is, in the terms that a user can read and pin."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal, NamedTuple
 
 from torchsysid.data.lags import Lags
-from torchsysid.dynamics.statespace import MAX_ORDER
-from torchsysid.errors import DataError, SettingError
-from torchsysid.regressors.start import SVR_ROWS
-from torchsysid.support.checks import require_choice, require_count, require_positive
+from torchsysid.data.record import IOData
+from torchsysid.models.base import DynamicModel
 
-FAMILIES = (
-    "linear",
-    "polynomial",
-    "gaussian",
-    "additive",
-    "hammerstein",
-    "iv4",
-    "rbfn",
-    "statespace",
-)
+
+class Form(Enum):
+    """What a family's equations read, and so which of a recipe's fields shape its models."""
+
+    LAGS = auto()  # past samples: `order`, `delays` and `taps`
+    STATES = auto()  # a hidden state: `order`, `delays` and `integrator`
+    FIXED = auto()  # the equations are given, and the search varies only their training
+
+
+class Setup(NamedTuple):
+    """What a family may use to build the model of one fold.
+
+    Attributes:
+        records: The fold's training data, and `everything` all the data, for scaling.
+        lags: For the form `LAGS`.
+        sibling: The same recipe's model of another fold, if there is one yet.
+        train: Trains a model on `records` for some epochs, and returns its error.
+        stop: Says when to cut training short.
+    """
+
+    recipe: "Recipe"
+    records: list[IOData]
+    everything: Sequence[IOData]
+    lags: Lags | None
+    sibling: DynamicModel | None
+    train: Callable[[DynamicModel, int], float]
+    stop: Callable[[], bool]
+
+
+class Start(NamedTuple):
+    """A model before its training on the free-run error, and the work that it took."""
+
+    model: DynamicModel
+    work: float = 0.0
+
+
+class Hints(NamedTuple):
+    """What is known when the first nonlinear models are chosen.
+
+    Attributes:
+        lags: The lowest order at which an ARX model does well; `order` is a state-space model's.
+        centers: A number of centres to suit the amount of data.
+    """
+
+    lags: int
+    order: int
+    centers: int
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """One entry of the table in `families`.
+
+    Attributes:
+        name: As users pin it.
+        start: Builds a model. Without one, centres are put on a linear state-space model.
+        first_tries: Fields of the `Recipe`s to begin with, by their turn among all families'.
+        size: What a recipe's `size` counts, if anything.
+        usual: The fields that a recipe has unless it is told otherwise.
+        affordable: Whether a recipe with so many features and outputs is cheap enough to compete.
+        bounded: False if larger inputs than the data's may make its models overflow.
+    """
+
+    name: str
+    form: Form
+    start: Callable[[Setup], Start] | None
+    first_tries: Callable[[Hints], Mapping[int, Mapping[str, int]]] = lambda hints: {0: {}}
+    size: Literal["centres", "degree"] | None = None
+    usual: Mapping[str, int] = field(default_factory=dict)
+    affordable: Callable[["Recipe", int, int], bool] = lambda recipe, features, outputs: True
+    linear: bool = False
+    needs_inputs: bool = False
+    bounded: bool = True
+
+    @property
+    def network(self) -> bool:
+        """Whether its models have centres that training moves."""
+        return self.size == "centres"
 
 
 @dataclass(frozen=True)
@@ -26,17 +94,16 @@ class Recipe:
     """The structure of a model.
 
     Attributes:
-        family: One of `FAMILIES`.
         order: The number of states, or of lags of each output.
         delays: The dead time of each input.
-        taps: The number of consecutive lags of each input; 0 for a state-space model.
+        taps: The number of consecutive lags of each input.
         size: The number of centres, or a polynomial's degree.
         projection: The number of directions in which an RBFN is nonlinear.
         prior: The strength of the regularisation.
         integrator: As in `StateSpace`.
     """
 
-    family: str
+    family: Family
     order: int
     delays: tuple[int, ...]
     taps: int = 0
@@ -46,114 +113,26 @@ class Recipe:
     integrator: bool = False
 
     @property
-    def hidden(self) -> bool:
-        """Whether it is a state-space model, linear or not."""
-        return self.family == "statespace" or (self.family == "linear" and not self.taps)
-
-    @property
-    def network(self) -> bool:
-        """Whether it has centres that training moves."""
-        return self.family in ("rbfn", "statespace")
-
-    @property
     def warmup(self) -> int:
         """As the model's."""
         delay = max(self.delays, default=0)
-        return self.order + delay if self.hidden else max(self.order, delay + self.taps - 1)
+        if self.family.form is Form.LAGS:
+            return max(self.order, delay + self.taps - 1)
+        return self.order + delay
 
-
-@dataclass(frozen=True)
-class Pins:
-    """The choices that the user has made; see `identify`."""
-
-    family: Any = None
-    lags: Lags | None = None
-    order: int | None = None
-    delay: Any = None
-    feedthrough: bool | None = None
-    n_centers: int | None = None
-    projection: int | None = None
-    degree: int | None = None
-    prior: float | None = None
-    max_warmup: int | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("order", "n_centers", "max_warmup"):
-            require_count(name, getattr(self, name), least=0)
-        for name in ("projection", "degree"):
-            require_count(name, getattr(self, name))
-        require_positive("prior", self.prior, or_zero=True)
-        if (self.order or 0) > MAX_ORDER:
-            raise SettingError(f"order must be at most {MAX_ORDER}, got {self.order}.")
-        if (self.n_centers or 0) > SVR_ROWS:
-            raise SettingError(f"n_centers must be at most {SVR_ROWS}, got {self.n_centers}.")
-        if not isinstance(self.lags, Lags | None):
-            raise SettingError(f"lags must be a tsi.Lags, got {self.lags!r}.")
-        if self.lags and (self.order, self.delay, self.feedthrough) != (None,) * 3:
-            raise SettingError("lags already fixes order, delay and feedthrough; pin only one.")
-        if self.lags and self.max_warmup is not None and self.lags.largest > self.max_warmup:
-            raise SettingError(f"{self.lags} needs more than max_warmup={self.max_warmup}.")
-        if not self.families():
-            raise SettingError("No model family suits all the pinned choices. Pin fewer.")
-
-    def require_samples(self, consecutive: int) -> None:
-        """Refuse pins that reach further back than the longest stretch of the data."""
-        delays = self.delay if isinstance(self.delay, list | tuple) else [self.delay or 0]
-        for samples in delays:
-            require_count("delay", samples, least=0)
-        reach = self.lags.largest if self.lags else max([self.order or 0, *delays])
-        if reach >= consecutive:
-            raise DataError(
-                f"The pinned order, delay or lags reach {reach} samples back, but the longest "
-                f"stretch of the data has {consecutive}."
-            )
-
-    def families(self) -> list[str]:
-        """The families that are asked for, and to which every pin applies."""
-        asked = [self.family] if isinstance(self.family, str) else list(self.family or FAMILIES)
-        for family in asked:
-            require_choice("family", family, FAMILIES)
-        unsuited = {"statespace"} if self.lags or self.order == 0 else set()
-        if self.n_centers == 0:
-            unsuited |= {*FAMILIES} - {"linear"}
-        if self.n_centers or self.projection:
-            unsuited |= {*FAMILIES} - {"rbfn", "statespace"}
-        if self.degree:
-            unsuited |= {*FAMILIES} - {"polynomial"}
-        return [family for family in asked if family not in unsuited]
-
-    def delays(self, found: tuple[int, ...]) -> tuple[int, ...]:
-        """The dead times to use, given those that were `found`."""
-        if self.delay is not None:
-            pinned = (
-                self.delay if isinstance(self.delay, list | tuple) else [self.delay] * len(found)
-            )
-            if len(pinned) != len(found):
-                raise SettingError(f"delay has {len(pinned)} entries for {len(found)} inputs.")
-            for samples in pinned:
-                require_count("delay", samples, least=int(self.feedthrough is False))
-            return tuple(pinned)
-        if self.feedthrough is None:
-            return tuple(max(delay, 0) for delay in found)
-        return tuple(0 if self.feedthrough else max(delay, 1) for delay in found)
-
-    def apply(self, recipe: Recipe) -> Recipe:
-        """The recipe with every pinned choice put in."""
-        pinned: dict[str, Any] = {
-            "order": self.order,
-            "prior": self.prior,
-            "size": self.n_centers if recipe.network else self.degree,
-            "projection": self.projection if recipe.network else None,
-        }
-        if self.lags:
-            return replace(recipe, **_given(pinned | {"order": 1, "taps": 1}), delays=())
-        return replace(recipe, **_given(pinned), delays=self.delays(recipe.delays))
-
-    def lags_of(self, recipe: Recipe, inputs: tuple[str, ...]) -> Lags:
-        """The lags of a NARX recipe."""
-        spans = [range(delay, delay + recipe.taps) for delay in recipe.delays]
-        return self.lags or Lags(y=recipe.order, u=dict(zip(inputs, spans, strict=True)))
-
-
-def _given(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
+    def in_words(self, lags_pinned: bool) -> str:
+        """As in the table of candidates."""
+        parts = [f"order {self.order}"]
+        if self.family.form is not Form.LAGS:
+            parts += ["integrator"] if self.integrator else []
+            parts += [f"delay {list(self.delays)}"] if any(self.delays) else []
+        elif lags_pinned:
+            parts = ["pinned lags"]
+        else:
+            inputs = ", ".join(f"{delay}..{delay + self.taps - 1}" for delay in self.delays)
+            parts = [f"y lags {self.order}"] + ([f"u lags {inputs}"] if inputs else [])
+        if self.family.size == "degree":
+            parts.append(f"degree {self.size}")
+        elif self.size:
+            parts.append(f"{self.size} centres in {self.projection}-D")
+        return ", ".join(parts)

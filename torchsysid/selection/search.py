@@ -1,64 +1,81 @@
-"""Running the proposed jobs until enough has been tried."""
+"""Running the jobs of each phase until enough has been tried."""
 
 import copy
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from torchsysid.selection import tuning
+from torchsysid.selection.candidate import Candidate, Job, best_first, within
 from torchsysid.selection.clock import Clock
-from torchsysid.selection.proposals import Proposer
-from torchsysid.selection.trial import Candidate, Job, Trial, epoch_work
+from torchsysid.selection.orders import linear_jobs
+from torchsysid.selection.state import SearchState
+from torchsysid.selection.survey import survey_jobs
+from torchsysid.selection.trial import Trial
+from torchsysid.selection.variations import Variations
+from torchsysid.selection.work import epoch_work
 
-IN_FLIGHT = 3  # jobs under way at once; fixed, so that the result does not depend on the cores
-FINALISTS = 4
+BAR_SHARE = 0.85  # of the progress bar; the rest is the final fit's
 
 
 class Search:
-    """Runs the proposer's jobs on the workers, and hands back their results in order."""
+    """Runs jobs on the workers, and takes their results in order.
+
+    Attributes:
+        reason: Why it ended.
+    """
 
     def __init__(
-        self, proposer: Proposer, clock: Clock, pool: ThreadPoolExecutor | None, bar: Any
+        self, state: SearchState, clock: Clock, pool: ThreadPoolExecutor | None, bar: Any
     ) -> None:
-        self.proposer, self.clock, self.pool, self.bar = proposer, clock, pool, bar
+        self.state, self.clock, self.pool, self.bar = state, clock, pool, bar
         self.finalists: list[Candidate] = []
         self.reason = "nothing left to try"
 
     def ranked(self) -> list[Candidate]:
         """The candidates, best first."""
-        finalists = sorted((c for c in self.finalists if c.models), key=lambda c: c.rank)
-        return finalists + self.proposer.ranked()
+        return best_first(self.finalists) + self.state.ranked()
 
     def explore(self) -> None:
         """Run jobs until the budget is spent or the errors are only noise."""
-        self._run(self.proposer.jobs(), self.proposer.results, self._enough)
+        state = self.state
+        phases = chain(linear_jobs(state), survey_jobs(state), Variations(state).jobs())
+        self._run(phases, state.results, self._enough)
 
     def _enough(self) -> bool:
-        ranked, spent = self.proposer.ranked(), self.proposer.spent
+        ranked, spent = self.state.ranked(), self.state.spent
         if not ranked:
             return False
-        early = self.proposer.results[: len(self.proposer.results) * 2 // 3]
-        settled = any(candidate.rank < ranked[0].rank + ranked[0].luck for candidate in early)
-        noise = ranked[0].redundancy < 1.3 or ranked[0].rmse.max() < 1e-6
         if spent >= 1:
             self.reason = "budget spent"
-        elif spent > 0.4 and settled and noise:
+        elif spent > tuning.LEAST_SHARE and self._only_noise_is_left(ranked[0]):
             self.reason = "only noise is left"
-        return self.reason != "nothing left to try" or self.clock.search_over()
+        else:
+            return self.clock.search_over()
+        return True
+
+    def _only_noise_is_left(self, best: Candidate) -> bool:
+        """Whether its errors are white, and the last third of the jobs has gained nothing."""
+        early = self.state.results[: len(self.state.results) * 2 // 3]
+        stalled = any(candidate.score < best.score + best.standard_error for candidate in early)
+        return stalled and (best.redundancy < tuning.WHITE or best.rmse.max() < tuning.EXACT)
 
     def play_off(self) -> None:
         """If the search saw only an excerpt, train its leaders on the rest and score them again."""
-        fold, leaders = self.proposer.holdout.folds[0], self.proposer.leaders()[:FINALISTS]
-        if not self.proposer.holdout.excerpted:
-            return
-        jobs = []
-        for leader in [c for c in leaders if c.rank < leaders[0].rank + 0.5]:
-            cost = epoch_work(leader.models[0], sum(map(len, fold.train)))
-            epochs = int(np.clip(self.proposer.budget / 10 / cost, 2, 40))
-            jobs.append(Job(leader.recipe, epochs, lambda *_, c=leader: copy.deepcopy(c.models[0])))  # type: ignore[misc]
-        self._run(jobs, self.finalists, self.clock.search_over, whole=True)
+        if self.state.holdout.excerpted:
+            leaders = within(self.state.leaders()[: tuning.FINALISTS], tuning.FINALIST_BEHIND)
+            jobs = map(self._continued, leaders)
+            self._run(jobs, self.finalists, self.clock.search_over, whole=True)
+
+    def _continued(self, leader: Candidate) -> Job:
+        cost = epoch_work(leader.models[0], sum(map(len, self.state.holdout.folds[0].train)))
+        affordable = self.state.budget / tuning.PLAY_OFF_SHARE / cost
+        epochs = int(np.clip(affordable, *tuning.PLAY_OFF_EPOCHS))
+        return Job(leader.recipe, epochs, lambda *_: copy.deepcopy(leader.models[0]))
 
     def _run(
         self,
@@ -75,7 +92,7 @@ class Search:
                 results.append(running.popleft().result())
                 self._show()
 
-        holdout, pins = self.proposer.holdout, self.proposer.pins
+        holdout, pins = self.state.holdout, self.state.pins
         for count, job in enumerate(jobs):
             if enough():
                 break
@@ -83,11 +100,11 @@ class Search:
                 leader, first = next(iter(self.ranked()), None), count % len(holdout.folds)
                 trial = Trial(job, holdout, pins, self.clock.search_over, leader, first, whole)
                 running.append(self.pool.submit(trial.run))
-            collect(0 if job is None else IN_FLIGHT - 1)
+            collect(0 if job is None else tuning.IN_FLIGHT - 1)
         collect(0)
 
     def _show(self) -> None:
         for best in self.ranked()[:1]:
-            text = f"best: {best.recipe.family}, held-out NRMSE {best.rmse.mean():.3g}"
+            text = f"best: {best.family.name}, held-out NRMSE {best.rmse.mean():.3g}"
             self.bar.set_postfix_str(text, refresh=False)
-        self.bar.update(0.85 * min(self.proposer.spent, 1) - self.bar.n)
+        self.bar.update(BAR_SHARE * min(self.state.spent, 1) - self.bar.n)

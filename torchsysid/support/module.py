@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,26 +19,24 @@ class FittedModule(nn.Module):
     """Loading adopts the saved shapes and dtypes, so a fresh instance can load any fit.
 
     A fit that was made under another `structure` is refused.
-
-    Attributes:
-        facts: Whatever fitted state is not a tensor, as JSON values.
     """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.facts: dict[str, Any] = {}
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, which subclasses keep under the same names."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
+    def rebuilt(self, **changes: Any) -> Self:
+        """A new instance with some other settings, and this one's fit."""
+        other = type(self)(**self.settings() | changes)
+        other.load_state_dict(self.state_dict())
+        return other
+
     def export_facts(self) -> dict[str, Any]:
         """Whatever fitted state is not a tensor, as the JSON values that files hold."""
-        return self.facts
+        return {}
 
     def import_facts(self, facts: dict[str, Any]) -> None:
         """The inverse of `export_facts`."""
-        self.facts = facts
 
     def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
         """The settings, as JSON values, without which a fit with these `facts` has no meaning."""
@@ -121,7 +119,7 @@ class Snapshot:
         for module, attributes in self._attributes:
             vars(module).update(attributes)
         for tensor, value in self._values:
-            tensor.data.copy_(value)
+            tensor.data = tensor.data.to(value).copy_(value)
 
 
 def package_class(module: nn.Module) -> str:

@@ -10,15 +10,14 @@ import numpy as np
 from torchsysid.data.gaps import with_slow_outputs_bridged
 from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX
-from torchsysid.dynamics.planning import free_run_plan
-from torchsysid.dynamics.stability import stabilize
 from torchsysid.errors import DataError, SysIdError
+from torchsysid.estimation.planning import free_run_plan
+from torchsysid.metrics import rms
+from torchsysid.models.base import DynamicModel
+from torchsysid.models.narx import NARX
 from torchsysid.regressors.rbfn import RBFN
-from torchsysid.support.checks import as_array
 from torchsysid.training.descent import descend
-from torchsysid.validation.runs import ahead, default_warmup, excerpt, rms, run_errors, split
+from torchsysid.validation.runs import ahead, default_warmup, excerpt, run_errors, split
 
 ORDERS = (1, 2, 3, 4, 8, 16)
 MOST_PARAMETERS = 160
@@ -65,7 +64,7 @@ def _structures(model: DynamicModel, samples: int, warmup: int) -> list[Lags]:
     choices = [Lags(y=n, u=range(n + 1)) for n in orders]
     if model.n_u:
         choices.append(Lags(y=0, u=range(min(warmup, int(most) // model.n_u) + 1)))
-    if isinstance(model, NARX) and model.lags not in choices and len(model.taps) <= 2 * most:
+    if model.lags is not None and model.lags not in choices and len(model.features) <= 2 * most:
         choices.append(model.lags)
     return choices
 
@@ -76,7 +75,7 @@ def _stages(lags: Lags, pieces: Sequence[IOData], work: float) -> Iterator[NARX]
     linear.fit([with_slow_outputs_bridged(piece) for piece in pieces])
     driven = linear.n_u and linear.wiring().live
     if driven:
-        stabilize(linear, 1.0)
+        linear.stabilize(1.0)
     yield linear
     if driven:
         trained = deepcopy(linear)
@@ -91,4 +90,4 @@ def _error(linear: NARX, pieces: Sequence[IOData], warmup: int) -> float:
         errors = run_errors(linear, pieces, warmup)
     else:
         errors = np.concatenate([ahead(linear, piece, warmup, 1, 1)[0] for piece in pieces])
-    return float(np.nansum(np.log(rms(errors) + 1e-9 * as_array(linear.std[: linear.n_y]))))
+    return float(np.nansum(np.log(rms(errors) + 1e-9 * linear.output_spread)))

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX
 from torchsysid.errors import SolverError
-from torchsysid.regressors.expansion import Expansion
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
 from torchsysid.validation.summary import Summary
 
 STATIC_POINTS = 27  # over all inputs, but at least 7 for each
 LONGEST_STEP = 1000
+CURVE_POINTS = 100
 
 
 @dataclass(frozen=True)
@@ -111,11 +110,11 @@ def _radius(model: DynamicModel, u: Tensor, state: Tensor) -> float:
 def _step(
     model: DynamicModel, state: Tensor, u: Tensor, index: int, size: float, both_ways: bool
 ) -> StepResponse:
-    inputs = u.repeat(3, LONGEST_STEP if model.built_in else LONGEST_STEP // 5, 1)
+    inputs = u.repeat(3, LONGEST_STEP, 1)
     inputs[..., index] += size * u.new_tensor([[0], [1], [-1 if both_ways else 0]])
-    runs = as_array(model._run(state.expand(3, -1), inputs))
+    runs = model.transition().run(as_array(state.repeat(3, 1)), as_array(inputs)).y
     change = runs[1:] - runs[0]
-    change[~(np.abs(change) < 1e6 * as_array(model.std[: model.n_y]))] = np.nan
+    change[~(np.abs(change) < 1e6 * model.output_spread)] = np.nan
     moving = ~(np.abs(change - change[:, -1:]) <= 0.02 * np.abs(change).max((0, 1))).all((0, 2))
     shown = max(int(1.5 * np.flatnonzero(moving).max(initial=0)), 10)
     return StepResponse(model.input_names[index], size, *change[:, :shown])
@@ -133,15 +132,13 @@ def _static(model: DynamicModel, u: Tensor, index: int, values: np.ndarray) -> S
 
 
 def _terms(model: DynamicModel, low: np.ndarray, high: np.ndarray) -> Iterator[TermCurve]:
-    if not (isinstance(model, NARX) and isinstance(model.regressor, Expansion)):
-        return
-    (features, outputs), terms = model._scalings(), model.regressor.fitted_kernel.terms
-    curved = [t.columns[0] for t in terms if len(t.columns) == 1 and not t.is_linear]
-    typical = model.mean[model.channels]
-    for column in dict.fromkeys(curved):
+    equations, typical = model.equations(), model.feature_scaling().shift
+    for name, feature, channel in model.additive_terms():
         # Terms on one regressor can cancel each other, so only their sum means something.
-        channel = model.taps[column].channel
-        x, rows = np.linspace(low[channel], high[channel], 100), typical.repeat(101, 1)
-        rows[1:, column] = rows.new_tensor(x)
-        y = as_array(model.regressor(features.apply(rows)) * outputs.scale)
-        yield TermCurve(model.regressor_names[column], x, y[1:] - y[0])
+        x, rows = (
+            np.linspace(low[channel], high[channel], CURVE_POINTS),
+            typical.repeat(CURVE_POINTS + 1, 1),
+        )
+        rows[1:, feature] = rows.new_tensor(x)
+        y = as_array(equations(rows))
+        yield TermCurve(name, x, y[1:] - y[0])

@@ -14,15 +14,14 @@ import torch
 
 from torchsysid.data.record import IOData
 from torchsysid.data.scaling import robust_std
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX
-from torchsysid.dynamics.wiring import register
+from torchsysid.dynamics.transition import Transition
 from torchsysid.errors import DivergenceError
-from torchsysid.regressors.base import Regressor
+from torchsysid.metrics import rms
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
 from torchsysid.training.descent import redundancy
-from torchsysid.validation.runs import default_warmup, excerpt, first_state, rms, run_errors
-from torchsysid.validation.sensitivity import linearized, sensitivities
+from torchsysid.validation.runs import default_warmup, excerpt, first_state, run_errors
+from torchsysid.validation.sensitivity import sensitivities, stand_in_for
 
 BLOCKS = 8
 LEVELS = np.linspace(0, 1, 201)
@@ -51,15 +50,16 @@ class Calibration(NamedTuple):
 
 def calibrate(
     model: DynamicModel, records: Sequence[IOData], baseline: DynamicModel | None
-) -> tuple[Calibration, Regressor | None]:
+) -> tuple[Calibration, Transition | None]:
     """The calibration and, if the model has one, the stand-in whose parameters it describes."""
     warmup = default_warmup(model, records)
-    pieces, stand_in = excerpt(records, SAMPLES, warmup), None
-    if model.built_in:
-        stand_in, directions, precision = linearized(model, pieces)
+    pieces = excerpt(records, SAMPLES, warmup)
+    stand_in = stand_in_for(model, pieces)
+    if stand_in is not None:
+        transition, directions, precision = stand_in
         affordable = WORK / (model.n_y * len(directions) * len(precision))
         pieces = excerpt(records, int(np.clip(affordable, 2048, SAMPLES)), warmup)
-    errors, spread = run_errors(model, pieces, warmup), as_array(model.std[: model.n_y])
+    errors, spread = run_errors(model, pieces, warmup), model.output_spread
     if np.isinf(errors).any():
         raise DivergenceError("The model diverges on its own training data.")
     linear = np.inf if baseline is None else run_errors(baseline, pieces, warmup)
@@ -71,7 +71,7 @@ def calibrate(
         chunks, reused = [], []
         for piece in pieces:
             state = as_array(first_state(model, piece, warmup))
-            for J, initial in sensitivities(model, stand_in, state, as_array(piece.u[warmup:])):
+            for J, initial in sensitivities(transition, spread, state, as_array(piece.u[warmup:])):
                 chunks.append(np.tensordot(J, directions, 1) / noise[:, None])
                 reused.append(np.square(initial * jitter).sum(2) / noise**2)
         J = np.concatenate(chunks)
@@ -85,11 +85,11 @@ def calibrate(
     sizes = np.abs(errors) / np.sqrt(1 + variance)
     sizes[:, np.isnan(sizes).all(0)] = np.inf  # an output that the excerpt does not show
     # Real held-out errors overrule the linearised ones if they are larger.
-    held_out = np.array(model.info.get("held_out_rmse", 0.0), float)
+    held_out = np.array(model.fit_info.held_out_rmse or 0.0, float)
     stretch = np.fmax(np.nan_to_num(held_out / (noise * rms(errors) + 1e-300), posinf=1), 1)
     with np.errstate(invalid="ignore"):
         quantiles = stretch * np.nanquantile(sizes, LEVELS, axis=0)
-    return Calibration(noise, jitter, root, quantiles, curvature), stand_in
+    return Calibration(noise, jitter, root, quantiles, curvature), transition if stand_in else None
 
 
 def _scale(errors: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -100,11 +100,10 @@ def _scale(errors: np.ndarray, spread: np.ndarray) -> np.ndarray:
 
 def _jitter(model: DynamicModel, errors: np.ndarray) -> np.ndarray:
     """A NARX model starts from measurements, so from the white part of the residual too."""
-    live = model.wiring().live
-    if not isinstance(model, NARX):
-        return np.zeros(live)
+    if not model.outputs_in_state:
+        return np.zeros(model.wiring().live)
     white = np.nan_to_num(rms(np.diff(errors, axis=0))) / 2**0.5
-    return white[[tap.channel for tap in register(model.taps)[:live]]]
+    return white[model.outputs_in_state]
 
 
 def _leave_blocks_out(
@@ -122,10 +121,10 @@ def _leave_blocks_out(
         The root of the parameters' covariance; and at each sample, the error and the variance
         of a model that has not seen its block.
     """
-    tame = errors.clip(-5, 5)
-    repeats = redundancy(torch.from_numpy(tame))
+    clipped = errors.clip(-5, 5)
+    repeats = redundancy(torch.from_numpy(clipped))
     weighted = J * (~np.isnan(errors) / repeats**0.5)[..., None]
-    pull = np.nan_to_num(tame) / repeats**0.5
+    pull = np.nan_to_num(clipped) / repeats**0.5
 
     def gram(rows: np.ndarray) -> np.ndarray:
         rows = rows.reshape(-1, len(precision))

@@ -8,9 +8,9 @@ import numpy as np
 
 from torchsysid.data.gaps import usual_spacing
 from torchsysid.data.screening import Screened
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError
-from torchsysid.metrics import rmse
+from torchsysid.metrics import rms, rmse
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
 from torchsysid.validation.correlation import (
     LAGS,
@@ -20,7 +20,7 @@ from torchsysid.validation.correlation import (
     cross_correlation,
 )
 from torchsysid.validation.region import Region
-from torchsysid.validation.runs import Piece, ahead, free_run, rms, split
+from torchsysid.validation.runs import Piece, ahead, run_through, split
 from torchsysid.validation.summary import Summary
 from torchsysid.validation.uncertainty import half_width
 
@@ -134,9 +134,9 @@ def simulate_all(model: DynamicModel, summary: Summary, data: Screened, warmup: 
     budget = int(BAND_WORK / (model.n_y * (len(calibration.root) + 1))) if calibration else 0
     for start, piece in pieces:
         scored = slice(start + warmup, start + len(piece))
-        simulated[scored], state = free_run(model, piece, warmup)
+        simulated[scored], state = run_through(model, piece, warmup)
         if summary.baseline is not None:
-            linear[scored], _ = free_run(summary.baseline, piece, warmup)
+            linear[scored], _ = run_through(summary.baseline, piece, warmup)
         if count := min(budget, int(np.isfinite(simulated[scored, 0]).sum())):
             reach[scored][:count] = half_width(model, summary, state, u[scored][:count], LEVEL)
             budget -= count

@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from torchsysid.validation import plots, text
-from torchsysid.validation.report import Report
+from torchsysid.validation.results import Results
+from torchsysid.validation.verdict import Finding
 
 Panel = Callable[[Axes], None]
 
@@ -36,7 +37,7 @@ STYLE: Any = {
 }
 
 
-def render(report: Report, standalone: bool) -> str:
+def render(report: Results, findings: Sequence[Finding], standalone: bool) -> str:
     """The page or, unless `standalone`, a fragment for a notebook."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         defaults: Any = matplotlib.rcParamsDefault
@@ -51,6 +52,7 @@ def render(report: Report, standalone: bool) -> str:
     template = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         report=report,
+        findings=findings,
         figures=figures,
         standalone=standalone,
         listed=LISTED,
@@ -59,7 +61,7 @@ def render(report: Report, standalone: bool) -> str:
     )
 
 
-def _layout(report: Report) -> dict[str, list[list[Panel]]]:
+def _layout(report: Results) -> dict[str, list[list[Panel]]]:
     """Each figure's rows of panels."""
     outputs, probed = range(len(report.outputs)), report.behaviour
 
@@ -90,7 +92,7 @@ def _layout(report: Report) -> dict[str, list[list[Panel]]]:
     }
 
 
-def _draw(plot: Any, report: Report, *arguments: Any) -> None:
+def _draw(plot: Any, report: Results, *arguments: Any) -> None:
     *index, ax = arguments
     plot(ax, report, *index)
 

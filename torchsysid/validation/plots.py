@@ -11,7 +11,7 @@ import numpy as np
 from torchsysid.errors import SettingError
 from torchsysid.validation.correlation import Correlation
 from torchsysid.validation.evidence import LEVEL
-from torchsysid.validation.report import Report
+from torchsysid.validation.results import Results
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +22,7 @@ BINS = 600  # a longer signal is drawn as the extremes of this many bins
 
 
 def simulation(
-    ax: "Axes", report: Report, output: int | str = 0, samples: slice = slice(None)
+    ax: "Axes", report: Results, output: int | str = 0, samples: slice = slice(None)
 ) -> None:
     """Measured against simulated, with the band, the outliers and unfamiliar inputs."""
     o, run = _index(report.outputs, output), report.run
@@ -35,7 +35,7 @@ def simulation(
     _label(ax, _clock(report), report.outputs[o])
 
 
-def residuals(ax: "Axes", report: Report, output: int | str = 0) -> None:
+def residuals(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """Measured minus simulated, inside the band."""
     o, run, time = _index(report.outputs, output), report.run, _time(report)
     errors = run.measured[:, o] - run.simulated[:, o]
@@ -46,7 +46,7 @@ def residuals(ax: "Axes", report: Report, output: int | str = 0) -> None:
     _label(ax, _clock(report), "residual")
 
 
-def horizon(ax: "Axes", report: Report, output: int | str = 0) -> None:
+def horizon(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """The error against the number of steps predicted ahead."""
     o, (steps, own, linear) = _index(report.outputs, output), report.horizon
     ax.plot(steps, own[:, o], ".-", ms=3, color=MODEL, label="model")
@@ -56,7 +56,7 @@ def horizon(ax: "Axes", report: Report, output: int | str = 0) -> None:
     _label(ax, "steps ahead", f"RMSE of {report.outputs[o]}")
 
 
-def autocorrelation(ax: "Axes", report: Report, output: int | str = 0) -> None:
+def autocorrelation(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """Of the free-run and the one-step residual, with 99% bounds."""
     tests = report.residuals[_index(report.outputs, output)]
     _correlation(ax, tests.free_run, MEASURED, "free-run residual")
@@ -64,14 +64,14 @@ def autocorrelation(ax: "Axes", report: Report, output: int | str = 0) -> None:
     _label(ax, "lag", "autocorrelation")
 
 
-def cross_correlation(ax: "Axes", report: Report, output: int | str = 0) -> None:
+def cross_correlation(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """Of the free-run residual with each earlier input, with 99% bounds."""
     for name, test in report.residuals[_index(report.outputs, output)].inputs.items():
         _correlation(ax, test, _colour(report, name), name)
     _label(ax, "lag", "correlation with input")
 
 
-def step_response(ax: "Axes", report: Report, output: int | str = 0) -> None:
+def step_response(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """The response to a step up (solid) and down (dashed) in each input."""
     o = _index(report.outputs, output)
     for step in report.behaviour.steps:
@@ -83,7 +83,7 @@ def step_response(ax: "Axes", report: Report, output: int | str = 0) -> None:
     _label(ax, f"{_clock(report)} after the step", f"change in {report.outputs[o]}")
 
 
-def static_curve(ax: "Axes", report: Report, output: int | str = 0) -> None:
+def static_curve(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """The steady output against each input; crosses mark unstable points."""
     o = _index(report.outputs, output)
     for curve in report.behaviour.static:
@@ -94,7 +94,7 @@ def static_curve(ax: "Axes", report: Report, output: int | str = 0) -> None:
     _label(ax, None, f"steady {report.outputs[o]}")
 
 
-def stability(ax: "Axes", report: Report) -> None:
+def stability(ax: "Axes", report: Results) -> None:
     """The largest pole's modulus along each static curve, which is stable below 1."""
     for curve in report.behaviour.static:
         x = _swept(ax, report, curve.u)
@@ -103,7 +103,7 @@ def stability(ax: "Axes", report: Report) -> None:
     _label(ax, None, "largest |pole|")
 
 
-def term(ax: "Axes", report: Report, index: int | str = 0) -> None:
+def term(ax: "Axes", report: Results, index: int | str = 0) -> None:
     """One nonlinearity of an additive model, by position or by its regressor's name."""
     terms = report.behaviour.terms
     curve = terms[_index([t.regressor for t in terms], index)]
@@ -139,19 +139,19 @@ def _label(ax: "Axes", x: str | None, y: str) -> None:
     ax.set_ylabel(y, parse_math=False, usetex=False)
 
 
-def _colour(report: Report, name: str) -> str:
+def _colour(report: Results, name: str) -> str:
     return f"C{(2, 4, 5, 6, 8, 3, 9, 0, 1, 7)[report.inputs.index(name) % 10]}"
 
 
-def _clock(report: Report) -> str:
+def _clock(report: Results) -> str:
     return "time" if report.dt else "samples"
 
 
-def _time(report: Report) -> np.ndarray:
+def _time(report: Results) -> np.ndarray:
     return np.arange(len(report.run.u)) * (report.dt or 1.0)
 
 
-def _swept(ax: "Axes", report: Report, u: np.ndarray) -> np.ndarray:
+def _swept(ax: "Axes", report: Results, u: np.ndarray) -> np.ndarray:
     """Where a static curve lies along the x axis, which several inputs have to share."""
     alone = len(report.inputs) == 1
     name = report.inputs[0] if alone else "input, % of its training range"
@@ -179,7 +179,7 @@ def _band(ax: "Axes", time: np.ndarray, middle: np.ndarray, reach: np.ndarray) -
 
 
 def _annotate(
-    ax: "Axes", report: Report, time: np.ndarray, y: np.ndarray, spikes: np.ndarray
+    ax: "Axes", report: Results, time: np.ndarray, y: np.ndarray, spikes: np.ndarray
 ) -> None:
     """Mark outliers, unfamiliar inputs and the start of each further record."""
     step, starts = report.dt or 1.0, report.run.starts

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from torchsysid.data.record import IOData, spans
-from torchsysid.dynamics.model import DynamicModel
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
 
 MARGIN = 0.05  # of a range, by which an input may pass it and still count as inside

@@ -14,18 +14,19 @@ import torch
 
 from torchsysid.data.record import Records
 from torchsysid.data.screening import screen
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import SettingError
+from torchsysid.models.base import DynamicModel
 from torchsysid.support import ranks
 from torchsysid.support.checks import require_choice, require_count
 from torchsysid.support.files import replacing
 from torchsysid.validation import evidence
-from torchsysid.validation.behaviour import Behaviour, behaviour
+from torchsysid.validation.behaviour import behaviour
 from torchsysid.validation.evidence import FREE_RUN, ONE_STEP, SCREENED
 from torchsysid.validation.experiment import Experiment
+from torchsysid.validation.results import Results
 from torchsysid.validation.runs import default_warmup, first_state, split
 from torchsysid.validation.summary import summary_of
-from torchsysid.validation.text import aligned, described, is_linear
+from torchsysid.validation.text import aligned
 from torchsysid.validation.verdict import Finding, judge
 
 SUFFIXES = (".html", ".htm", ".json")
@@ -38,46 +39,8 @@ _PARTS = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Report:
-    """How a model does on some data. Print it, show it in a notebook, or `save` it.
-
-    Attributes:
-        model: The model's kind and size in words; `baseline` is the linear model's.
-        linear: Whether the model itself is linear.
-        training: What its training data could show, if that is known; `testing` likewise.
-        failed_records: Each `(record, output)` that the model misses much of, by position.
-        warmup: The samples at the start of each stretch that only fix the state.
-        scored: The number of samples after those, and `banded` how many of them have a band.
-        diverged: The record and sample at which the free run is lost, if it is.
-        coverage: Per output, the share of measurements inside the 90% band.
-        unavailable: For each reason, the parts that could not be made.
-        info: The model's own account of its fit.
-        run: The signals. Unlike all else, they are not in `to_dict`.
-    """
-
-    model: str
-    baseline: str | None
-    linear: bool
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    dt: float | None
-    warmup: int
-    scored: int
-    banded: int
-    diverged: tuple[int, int] | None
-    scores: list[evidence.Score]
-    coverage: np.ndarray
-    horizon: evidence.Horizon
-    residuals: list[evidence.Residuals]
-    outliers: list[evidence.Outlier]
-    excursions: list[evidence.Excursion]
-    failed_records: list[tuple[int, int]]
-    training: Experiment | None
-    testing: Experiment
-    behaviour: Behaviour
-    unavailable: dict[str, list[str]]
-    info: dict[str, Any]
-    run: evidence.Run
+class Report(Results):
+    """The results with their verdict. Print it, show it in a notebook, or `save` it."""
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -88,17 +51,6 @@ class Report:
     def verdict(self) -> str:
         """The findings as one paragraph."""
         return " ".join(finding.text for finding in self.findings)
-
-    def table(self) -> list[list[str]]:
-        """The scores as text, under a row of headings."""
-        rows = [["Output", "Prediction", "RMSE", "Fit", "Linear RMSE", "Linear fit"]]
-        spiky = {outlier.output for outlier in self.outliers}
-        shown = [s for s in self.scores if s.kind != SCREENED or s.output in spiky]
-        for s in sorted(shown, key=lambda score: self.outputs.index(score.output)):
-            rows.append(
-                [s.output, s.kind, *_cells(s.rmse, s.bfr), *_cells(s.linear_rmse, s.linear_bfr)]
-            )
-        return rows
 
     def __repr__(self) -> str:
         overall, *findings = self.findings
@@ -112,7 +64,7 @@ class Report:
     def _repr_html_(self) -> str:
         from torchsysid.validation.page import render
 
-        return render(self, standalone=False)
+        return render(self, self.findings, standalone=False)
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values, with `None` for any number that is not finite."""
@@ -128,7 +80,7 @@ class Report:
         else:
             from torchsysid.validation.page import render
 
-            text = render(self, standalone=True)
+            text = render(self, self.findings, standalone=True)
         with replacing(path) as file:
             file.write(text.encode())
 
@@ -168,9 +120,9 @@ def validate(
             scores += evidence.scores(names, SCREENED, run, run.simulated, run.linear)
         lost = np.flatnonzero(np.isinf(run.simulated[:, 0]))
         return Report(
-            model=described(model),
-            baseline=None if summary.baseline is None else described(summary.baseline),
-            linear=is_linear(model),
+            model=model.describe(),
+            baseline=None if summary.baseline is None else summary.baseline.describe(),
+            linear=model.transition().is_linear,
             inputs=model.input_names,
             outputs=names,
             dt=model.dt or records[0].dt,
@@ -189,19 +141,13 @@ def validate(
             testing=Experiment.of(records),
             behaviour=behaviour(model, summary, first_state(model, pieces[0].data, warmup)),
             unavailable=unavailable,
-            info=dict(model.info),
+            info=model.info,
             run=run,
         )
 
 
 def _measured(run: evidence.Run, values: np.ndarray) -> int:
     return int((~np.isnan(run.measured) & ~np.isnan(values)).any(1).sum())
-
-
-def _cells(error: float, fit: float) -> list[str]:
-    if math.isfinite(error):
-        return [f"{error:.4g}", f"{fit:.1f}%"]
-    return ["diverged" if math.isinf(error) else "-", "-"]
 
 
 def _plain(value: Any) -> Any:

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsysid.data.pieces import cut
 from torchsysid.data.record import IOData
-from torchsysid.dynamics.freerun import cut
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX
+from torchsysid.dynamics.runs import guarded_run
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
 
 WARMUP = 50
@@ -62,17 +62,17 @@ def first_state(model: DynamicModel, piece: IOData, warmup: int) -> Tensor:
     return model.initial_state(*_startable(model, piece[:warmup], warmup))
 
 
-def free_run(model: DynamicModel, piece: IOData, warmup: int) -> tuple[np.ndarray, np.ndarray]:
+def run_through(model: DynamicModel, piece: IOData, warmup: int) -> tuple[np.ndarray, np.ndarray]:
     """The outputs after the warmup, infinite from where the run diverges, and its first state."""
-    state = first_state(model, piece, warmup)
-    y = as_array(model._run(state[None], piece.u[None, warmup:].to(state))[0])
-    y[np.logical_or.accumulate(_lost(model, piece, y).any(1))] = np.inf
-    return y, as_array(state)
+    state, u = as_array(first_state(model, piece, warmup)), as_array(piece.u[warmup:])
+    return guarded_run(model.transition(), state[None], u[None], *_bounds(model, piece)).y[0], state
 
 
 def run_errors(model: DynamicModel, pieces: Sequence[IOData], warmup: int) -> np.ndarray:
     """The free-run residuals of all pieces, end to end."""
-    return np.concatenate([as_array(p.y[warmup:]) - free_run(model, p, warmup)[0] for p in pieces])
+    return np.concatenate(
+        [as_array(p.y[warmup:]) - run_through(model, p, warmup)[0] for p in pieces]
+    )
 
 
 def ahead(
@@ -86,13 +86,14 @@ def ahead(
     """
     u, y = _startable(model, piece, warmup)
     count = len(piece) - warmup
-    states, u = model._track(u, y)[-count:], u[-count:]
+    states, inputs = as_array(model.states_along(u, y)[-count:]), as_array(u[-count:])
+    transition, bounds = model.transition(), _bounds(model, piece)
     measured = np.vstack([as_array(piece.y[warmup:]), np.full((steps, model.n_y), np.nan)])
 
     def errors(starts: np.ndarray, length: int) -> np.ndarray:
         at = starts[:, None] + np.arange(length)
-        run = as_array(model._run(states[starts], u[at.clip(max=count - 1)]))
-        return measured[at] - np.where(_lost(model, piece, run), np.inf, run)
+        run = guarded_run(transition, states[starts], inputs[at.clip(max=count - 1)], *bounds)
+        return measured[at] - run.y
 
     some = np.linspace(0, count - 1, min(origins, count)).astype(int)
     return errors(np.arange(count), 1)[:, 0], errors(some, steps)
@@ -106,18 +107,13 @@ def _startable(model: DynamicModel, piece: IOData, warmup: int) -> tuple[Tensor,
     y = torch.cat([y.new_full((short, model.n_y), torch.nan), y])
     # Outputs that the warmup does not show start from their training mean.
     absent = y[: short + warmup].isnan().all(0)
-    if len(y) and model.warmup and (isinstance(model, NARX) or absent.all()):
+    if len(y) and model.warmup and (model.outputs_in_state or absent.all()):
         y[0] = torch.where(absent, model.mean[: model.n_y], y[0])
     return u, y
 
 
-def _lost(model: DynamicModel, piece: IOData, y: np.ndarray) -> np.ndarray:
-    level, spread = (as_array(statistic[: model.n_y]) for statistic in (model.mean, model.std))
-    size = np.fmax(np.fmax.reduce(np.abs(as_array(piece.y) - level)), spread)
-    return ~(np.abs(y - level) < RUNAWAY * size)
-
-
-def rms(errors: np.ndarray) -> np.ndarray:
-    """Along the first axis, leaving out NaN; NaN if nothing else is there."""
-    with np.errstate(all="ignore"):
-        return np.sqrt(np.nansum(errors**2, 0) / (~np.isnan(errors)).sum(0))
+def _bounds(model: DynamicModel, piece: IOData) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs' level, and the distance from it at which a run has diverged."""
+    level = model.output_level
+    size = np.fmax(np.fmax.reduce(np.abs(as_array(piece.y) - level)), model.output_spread)
+    return level, RUNAWAY * size

@@ -2,59 +2,62 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from torchsysid.data.record import IOData, spans
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.planning import prior_of
-from torchsysid.dynamics.rollout import Loop
-from torchsysid.regressors.base import Regressor
-from torchsysid.regressors.compiled import chunk_rows, layout
+from torchsysid.dynamics.plant import Plant
+from torchsysid.dynamics.transition import Transition
+from torchsysid.regressors.compiled import chunk_rows
 from torchsysid.support.checks import as_array
 from torchsysid.training.loss import SQUARED
 
-MOST_PARAMETERS = 600  # of a kernel model; beyond it, the last centres' weights count as known
+MOST_DIRECTIONS = 600  # of a kernel model; beyond it, the last centres' weights count as known
+MOST_PARAMETERS = 3000  # their covariance takes seconds, and grows with the cube of their number
 
 
-def linearized(
-    model: DynamicModel, records: Sequence[IOData]
-) -> tuple[Regressor, np.ndarray, np.ndarray]:
-    """A stand-in for the model's regressor, with few enough parameters to differentiate in.
+class StandIn(NamedTuple):
+    """A model's transition, with few enough parameters to differentiate in.
 
-    Returns:
-        The stand-in, between physical units; the directions in which its parameters are
-        uncertain; and the prior's precision along each.
+    Attributes:
+        directions: In which its parameters are uncertain.
+        precision: The prior's, along each.
     """
-    twin = copy.deepcopy(model).cpu().double().requires_grad_()
-    prior = prior_of(twin, records, 1.0)
-    stand_in = Regressor().adopt(twin.flat(), twin.regressor.free())  # type: ignore[operator]
-    if prior.directions is None:
-        precision = as_array(prior.precision)
-        return (
-            stand_in,
-            np.eye(len(precision))[:, precision < np.inf],
-            precision[precision < np.inf],
-        )
-    kept = slice(MOST_PARAMETERS)
-    return stand_in, as_array(prior.directions[:, kept]), as_array(prior.precision[kept])
+
+    transition: Transition
+    directions: np.ndarray
+    precision: np.ndarray
+
+
+def stand_in_for(plant: Plant, records: Sequence[IOData]) -> StandIn | None:
+    """`None` if it has no parameters, too many, or no derivatives."""
+    if not plant.n_parameters:
+        return None
+    twin = copy.deepcopy(plant).cpu().double().eval().requires_grad_()
+    prior = twin.parameter_prior(records, 1.0)
+    transition, precision = twin.transition(), as_array(prior.precision)
+    if prior.directions is not None:
+        kept = slice(MOST_DIRECTIONS)
+        return StandIn(transition, as_array(prior.directions[:, kept]), precision[kept])
+    if len(precision) > MOST_PARAMETERS or not transition.differentiable:
+        return None
+    free = precision < np.inf
+    return StandIn(transition, np.eye(len(precision))[:, free], precision[free])
 
 
 def sensitivities(
-    model: DynamicModel, stand_in: Regressor, state: np.ndarray, u: np.ndarray
+    transition: Transition, scale: np.ndarray, state: np.ndarray, u: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The derivatives of a free run, a `(samples, n_y, ·)` chunk at a time.
+    """The derivatives of a free run whose outputs have this `scale`, a chunk at a time.
 
     Yields:
-        Those in the stand-in's parameters, and those in the live initial states.
+        Those in the parameters, and those in the live initial states, as `(samples, n_y, ·)`.
     """
-    flat, ones = stand_in.flat(), np.ones(model.n_y)
-    loop, starts = Loop(flat, model.wiring()), layout(flat, stand_in.free())
-    rows = loop.jacobian(
-        state, np.ones(len(state)), starts, scale := as_array(model.std[: len(ones)])
-    )
-    own = loop.run(state[None], u[None]).y[0]  # as measurements, so that every weight is 1
-    for span in spans(len(u), chunk_rows(starts[-1], model.n_y)):
-        J = rows(u[span], own[span], SQUARED * ones).reshape(*own[span].shape, -1)
+    size = sum(parameter.numel() for parameter in transition.parameters)
+    rows = transition.jacobian(state, np.ones(len(state)), scale)
+    own = transition.run(state[None], u[None]).y[0]  # as measurements, so that every weight is 1
+    for span in spans(len(u), chunk_rows(size, len(scale))):
+        J = rows(u[span], own[span], np.full(len(scale), SQUARED)).reshape(*own[span].shape, -1)
         J *= scale[:, None]
-        yield J[..., : starts[-1]], J[..., starts[-1] : -1]
+        yield J[..., :size], J[..., size:-1]

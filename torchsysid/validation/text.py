@@ -1,28 +1,7 @@
-"""Models, values and tables as plain text."""
+"""Values and tables as plain text."""
 
 from collections.abc import Sequence
 from typing import Any
-
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.narx import NARX
-
-
-def is_linear(model: DynamicModel) -> bool:
-    """Whether the model is known to be linear."""
-    return model.built_in and not len(model.flat().weights)
-
-
-def described(model: DynamicModel) -> str:
-    """A model's kind and size."""
-    size = (
-        f"{len(model.taps)} regressors"
-        if isinstance(model, NARX)
-        else f"order {model.wiring().live}"
-    )
-    kind = type(model.regressor).__name__
-    if model.built_in:
-        kind = "linear" if is_linear(model) else f"{kind} with {len(model.flat().weights)} centres"
-    return f"{type(model).__name__} ({kind}, {size})"
 
 
 def cell(value: Any) -> str:

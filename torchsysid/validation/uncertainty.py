@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsysid.dynamics.model import DynamicModel
 from torchsysid.errors import DataError, SettingError, SolverError
+from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
 from torchsysid.validation.calibration import LEVELS
 from torchsysid.validation.sensitivity import sensitivities
@@ -53,11 +53,9 @@ def bands(
     summary = summary_of(model)
     if summary.calibration is None:
         raise SolverError(f"This model has no bands. {summary.problems['calibration']}")
-    y0 = None if y0 is None else model._outputs(y0, "y0")
-    n = 0 if y0 is None else len(y0)
-    u = model._inputs(u, n + len(y) if u is None else None)
-    state = model.steady_state(u[:1].sum(0)).state if y0 is None else model.initial_state(u[:n], y0)
-    reach = half_width(model, summary, as_array(state), as_array(u[n:]), level, y0 is not None)
+    start = model.run_start(u, y0, steps)
+    state, inputs = as_array(start.state[0]), as_array(start.u[0])
+    reach = half_width(model, summary, state, inputs, level, y0 is not None)
     return Bands(y, y - y.new_tensor(reach), y + y.new_tensor(reach))
 
 
@@ -72,7 +70,7 @@ def half_width(
     """Of the band around the run from `state`, which was `measured` or else is exact."""
     assert summary.calibration is not None
     noise, jitter, root, quantiles, curvature = summary.calibration
-    spread = as_array(model.std[: model.n_y])
+    spread = model.output_spread
     variance = np.tile(noise**2, (len(u), 1))
     with np.errstate(all="ignore"):
         if summary.stand_in is not None and len(u):
@@ -80,7 +78,7 @@ def half_width(
                 [
                     np.square(np.tensordot(J, root, 1)).sum(2)
                     + np.square(initial * jitter * measured).sum(2)
-                    for J, initial in sensitivities(model, summary.stand_in, state, u)
+                    for J, initial in sensitivities(summary.stand_in, spread, state, u)
                 ]
             )
         if summary.region is not None:

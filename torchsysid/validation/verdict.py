@@ -1,15 +1,13 @@
 """A report's findings in plain words."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from torchsysid.validation.correlation import LAGS
 from torchsysid.validation.evidence import FREE_RUN, LEVEL, ONE_STEP, SCREENED, Residuals, Score
-
-if TYPE_CHECKING:
-    from torchsysid.validation.report import Report
+from torchsysid.validation.results import Results
 
 GOOD, NOTE, CAUTION, BAD = "good", "note", "caution", "bad"
 
@@ -34,7 +32,7 @@ class Finding(NamedTuple):
     text: str
 
 
-def judge(report: "Report") -> list[Finding]:
+def judge(report: Results) -> list[Finding]:
     """The overall verdict, then the findings behind it."""
     checks = (
         _feedback,
@@ -62,17 +60,17 @@ def judge(report: "Report") -> list[Finding]:
     return [overall, *findings]
 
 
-def _decisive(report: "Report") -> list[Score]:
+def _decisive(report: Results) -> list[Score]:
     """The scores that count: of the free run, unless there is no input to drive one."""
     kind = (SCREENED if report.outliers else FREE_RUN) if report.inputs else ONE_STEP
     return [score for score in report.scores if score.kind == kind]
 
 
-def _fit_proves_nothing(report: "Report") -> bool:
+def _fit_proves_nothing(report: Results) -> bool:
     return any(loop.certain and not loop.test_signal for loop in report.testing.feedback)
 
 
-def _feedback(report: "Report") -> Iterator[Finding]:
+def _feedback(report: Results) -> Iterator[Finding]:
     tested = report.testing.feedback
     trained = tested if report.training is None else report.training.feedback
     # A good fit to data without feedback shows the plant, however the model was found.
@@ -104,7 +102,7 @@ def _feedback(report: "Report") -> Iterator[Finding]:
         )
 
 
-def _accuracy(report: "Report") -> Iterator[Finding]:
+def _accuracy(report: Results) -> Iterator[Finding]:
     if report.diverged:
         record, sample = report.diverged
         where = f" of record {record}" if len(report.run.starts) > 1 else ""
@@ -134,12 +132,12 @@ def _accuracy(report: "Report") -> Iterator[Finding]:
     yield from _grouped(for_each)
 
 
-def _only_noise(report: "Report", tests: Residuals) -> bool:
+def _only_noise(report: Results, tests: Residuals) -> bool:
     own = tests.free_run if report.inputs else tests.one_step
     return own is not None and not any(c.significant for c in (own, *tests.inputs.values()))
 
 
-def _each_record(report: "Report") -> Iterator[Finding]:
+def _each_record(report: Results) -> Iterator[Finding]:
     """A record with little variation hardly counts in the scores, and may fail unseen."""
     if report.diverged or not report.inputs:
         return
@@ -150,7 +148,7 @@ def _each_record(report: "Report") -> Iterator[Finding]:
             yield Finding(CAUTION, f"In {where} the model misses much of {score.output}.")
 
 
-def _spikes(report: "Report") -> Iterator[Finding]:
+def _spikes(report: Results) -> Iterator[Finding]:
     if not report.outliers:
         return
     count = _counted(len(report.outliers), "likely sensor spike", "likely sensor spikes")
@@ -172,7 +170,7 @@ def _spikes(report: "Report") -> Iterator[Finding]:
         yield Finding(NOTE, f"This verdict leaves out {count}.")
 
 
-def _excitation(report: "Report") -> Iterator[Finding]:
+def _excitation(report: Results) -> Iterator[Finding]:
     trained = report.training.excitation if report.training else []
     still = [each.input for each in trained if each.levels == 1]
     if still:
@@ -195,14 +193,14 @@ def _excitation(report: "Report") -> Iterator[Finding]:
     yield from _grouped(for_each)
 
 
-def _inputs_with_effect(report: "Report") -> set[str]:
+def _inputs_with_effect(report: Results) -> set[str]:
     steps = report.behaviour.steps
     sizes = np.array([np.abs(np.r_[step.up, step.down]).max(0) for step in steps])
     unused = [(size < NO_EFFECT * sizes.max(0)).all() for size in sizes]
     return {*report.inputs} - {step.input for step, no in zip(steps, unused, strict=True) if no}
 
 
-def _comparison(report: "Report") -> Iterator[Finding]:
+def _comparison(report: Results) -> Iterator[Finding]:
     for_each = []
     for score in _decisive(report):
         if not np.isfinite(score.rmse) or np.isnan(score.linear_rmse):
@@ -222,7 +220,7 @@ def _comparison(report: "Report") -> Iterator[Finding]:
     return _grouped(for_each)
 
 
-def _residuals(report: "Report") -> Iterator[Finding]:
+def _residuals(report: Results) -> Iterator[Finding]:
     """What a misfit is made of, where it is large enough to matter."""
     for_each = []
     for score, tests in zip(_decisive(report), report.residuals, strict=True):
@@ -246,7 +244,7 @@ def _residuals(report: "Report") -> Iterator[Finding]:
     return _grouped(for_each)
 
 
-def _coverage(report: "Report") -> Iterator[Finding]:
+def _coverage(report: Results) -> Iterator[Finding]:
     if report.diverged:
         return
     text = f"The {LEVEL:.0%} band understates the error in {{}}."
@@ -261,7 +259,7 @@ def _coverage(report: "Report") -> Iterator[Finding]:
     yield from _grouped(for_each)
 
 
-def _data(report: "Report") -> Iterator[Finding]:
+def _data(report: Results) -> Iterator[Finding]:
     # The samples of a slow output lie far apart, so that fewer of them tell as much.
     simulated = np.count_nonzero(~np.isnan(report.run.simulated[:, 0]))
     if report.scored < (SHORT if simulated < 3 * SHORT else SHORT / 3):
@@ -278,7 +276,7 @@ def _data(report: "Report") -> Iterator[Finding]:
         yield Finding(NOTE, f"There is no {_listed(parts, 'or')}. {reason}")
 
 
-def _stability(report: "Report") -> Iterator[Finding]:
+def _stability(report: Results) -> Iterator[Finding]:
     probed = report.behaviour
     if probed.settles is None:
         yield Finding(NOTE, "The model cannot be differentiated, so its stability is not checked.")

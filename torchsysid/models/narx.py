@@ -1,8 +1,7 @@
 """Models whose regressors are past outputs and inputs."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,16 +14,27 @@ from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.rows import PREVIEW, LaggedRows, lagged
 from torchsysid.data.scaling import Scaling
 from torchsysid.data.screening import Screened, screen
-from torchsysid.dynamics.model import DynamicModel
+from torchsysid.dynamics.transition import Correction
 from torchsysid.dynamics.wiring import Wiring, register
 from torchsysid.errors import DataError, NotFittedError, SettingError
+from torchsysid.models.base import AdditiveTerm
+from torchsysid.models.info import ModelInfo
+from torchsysid.models.refine import refine
+from torchsysid.models.regressor import RegressorModel
 from torchsysid.regressors.base import Regressor
 from torchsysid.regressors.custom import fit_module, require_shapes
+from torchsysid.regressors.expansion import Expansion
+from torchsysid.regressors.priors import kernel_prior
+from torchsysid.regressors.rbfn import RBFN
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array, as_tensor
+from torchsysid.training.prior import Prior
+
+NAMED_REGRESSORS = 12  # the most that `print` lists
+LOOK_AHEAD = 64  # samples in which a gap at the start of a training piece may find its other end
 
 
-class NARX(DynamicModel):
+class NARX(RegressorModel):
     """`y[k] = regressor(past outputs, past and present inputs)`.
 
     Args:
@@ -35,7 +45,8 @@ class NARX(DynamicModel):
         despike: Whether sensor spikes and a logger's marks, such as -9999, count as missing.
     """
 
-    channels: Tensor
+    lags: Lags
+    channels: Tensor  # of each feature, counting the outputs first
 
     def __init__(
         self, regressor: nn.Module, lags: Lags, scale: bool = True, *, despike: bool = True
@@ -45,14 +56,16 @@ class NARX(DynamicModel):
                 f"NARX takes a torch module and a tsi.Lags, got {type(regressor).__name__} and "
                 f"{type(lags).__name__}."
             )
-        super().__init__(regressor)
-        self.lags, self.scale, self.despike = lags, scale, despike
+        super().__init__()
+        self.regressor, self.lags, self.scale, self.despike = regressor, lags, scale, despike
+        self._taps: list[Tap] = []
         self.put("channels", self.features)
 
     @property
     def taps(self) -> list[Tap]:
         """The regressors, in order."""
-        return [Tap(*tap) for tap in self._fact("taps")]
+        self.require_fitted()
+        return self._taps
 
     @property
     def regressor_names(self) -> list[str]:
@@ -61,11 +74,43 @@ class NARX(DynamicModel):
 
     @property
     def warmup(self) -> int:
-        return max(lag for _, lag in self.facts["taps"]) if self.facts else self.lags.largest
+        return max(tap.lag for tap in self._taps) if self.fitted else self.lags.largest
 
     @property
     def lead_in(self) -> int:
         return self.warmup
+
+    @property
+    def dead_times(self) -> tuple[int | None, ...]:
+        lags = [[t.lag for t in self.taps if t.channel == self.n_y + i] for i in range(self.n_u)]
+        return tuple(min(own, default=None) for own in lags)
+
+    @property
+    def outputs_in_state(self) -> list[int]:
+        return [tap.channel for tap in register(self.taps)[: self._live]]
+
+    def _kind_and_size(self) -> list[str]:
+        return [self._regressor_kind(), f"{len(self.taps)} regressors"]
+
+    def _details(self) -> dict[str, str]:
+        names = self.regressor_names
+        if len(names) > NAMED_REGRESSORS:
+            names = [*names[: NAMED_REGRESSORS - 1], "...", names[-1]]
+        return super()._details() | {"regressors": ", ".join(names)}
+
+    def export_facts(self) -> dict[str, Any]:
+        return super().export_facts() | {"taps": self._taps} if self.fitted else {}
+
+    def import_facts(self, facts: dict[str, Any]) -> None:
+        super().import_facts(facts)
+        self._taps = [Tap(*tap) for tap in facts.get("taps", ())]
+
+    def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        if not facts:
+            return super().structure(facts)
+        outputs, inputs = facts["outputs"], facts["inputs"]
+        lags = tap_names(self.lags.taps(outputs, inputs), outputs + inputs)
+        return super().structure(facts) | {"scale": bool(self.scale), "lags": lags}
 
     def fit(
         self,
@@ -86,7 +131,7 @@ class NARX(DynamicModel):
             log_dir: Where an iterative fit writes TensorBoard logs.
             device: Where to fit; by default where the data is.
         """
-        with self._fitting():
+        with self._unchanged_on_failure():
             screened = self._prepare(data, device)
             records = screened.clean
             options: dict[str, Any] = {}
@@ -95,50 +140,71 @@ class NARX(DynamicModel):
                     "log_dir": log_dir,
                     "validation": validation and self.rows(validation),
                     "names": self.output_names,
-                    "units": self._scalings()[1],
+                    "units": self.regressor_units()[1],
                 }
             interpolating = self._lacks_rows(records)
             if interpolating:
                 records = [with_slow_outputs_bridged(record) for record in records]
             self._fit(records, **options)
-            self.info.update(getattr(self.regressor, "info", {}))
+            if isinstance(self.regressor, Regressor):
+                self.fit_info = self.fit_info.updated(self.regressor.info)
             if interpolating:
-                from torchsysid.dynamics.refine import refine  # which builds on this class
-
                 refined = refine(self, screened.clean, log_dir=log_dir, despike=False)
                 self.load_state_dict(refined.state_dict())
             screened = screened.reviewed(self.predict)
-        return self.trained_on(screened.clean, **screened.counts())
+        return super().trained_on(screened.clean, **screened.counts())
+
+    def trained_on(self, records: Sequence[IOData], **info: Any) -> Self:
+        if isinstance(self.regressor, Expansion):  # training has moved the means of its terms
+            self.regressor.center_terms(self.typical_features(records))
+        return super().trained_on(records, **info)
+
+    def parameter_prior(self, records: Sequence[IOData], strength: float) -> Prior:
+        if isinstance(self.regressor, Expansion) and self.compilable:
+            return kernel_prior(self.regressor, self.typical_features(records), strength)
+        return super().parameter_prior(records, strength)
+
+    def additive_terms(self) -> list[AdditiveTerm]:
+        if not isinstance(self.regressor, Expansion):
+            return []
+        terms, names = self.regressor.fitted_kernel.terms, self.regressor_names
+        curved = [t.columns[0] for t in terms if len(t.columns) == 1 and not t.is_linear]
+        return [AdditiveTerm(names[i], i, self.taps[i].channel) for i in dict.fromkeys(curved)]
+
+    def with_settings_of_fit(self, prior: float, despike: bool) -> Self:
+        net = self.regressor
+        if not isinstance(net, RBFN):
+            return self.rebuilt(despike=despike)
+        sizes = {"n_centers": len(net.centers), "projection": net.projection.shape[1] or True}
+        return self.rebuilt(
+            regressor=net.rebuilt(**sizes, prior=prior, epochs=None), despike=despike
+        )
+
+    def around(self, regressor: nn.Module) -> "NARX":
+        """A model with these channels, lags and scaling, and another regressor."""
+        other = NARX(regressor, self.lags, self.scale, despike=self.despike)
+        other.import_facts(self.export_facts())
+        for name, buffer in self.named_buffers(recurse=False):
+            other.put(name, buffer)
+        return other
 
     def _lacks_rows(self, records: list[IOData]) -> bool:
         """Whether an output is so slow that most of its samples have no complete regressor row."""
         spacing = max(ranks.each(max(map(slowest_spacing, records))))
-        if spacing == 1 or not self.compilable:
+        if spacing == 1 or not self._trainable():
             return False
         rows = self.rows(records)
         complete = sum(ranks.each(len(rows.take(rows.positions(PREVIEW)).X)))
         return complete < min(PREVIEW, rows.total) / spacing / 2
+
+    def _trainable(self) -> bool:
+        return isinstance(self.regressor, Regressor) or self.n_parameters > 0
 
     def _fit(self, records: list[IOData], **options: Any) -> None:
         if isinstance(self.regressor, Regressor):
             self.regressor.fit_rows(self.rows(records), **options)
         else:
             fit_module(self.regressor, self.rows(records), **options)
-
-    @contextmanager
-    def _fitting(self) -> Iterator[None]:
-        """Put the previous fit back if this one fails."""
-        held = [
-            (m, m.facts, dict(m._parameters), dict(m._buffers))
-            for m in self.modules()
-            if hasattr(m, "put")
-        ]
-        try:
-            yield
-        except BaseException:
-            for module, *state in held:
-                module.facts, module._parameters, module._buffers = state  # type: ignore[assignment]
-            raise
 
     def prepare(self, data: Records, device: Any = None) -> list[IOData]:
         """Take channels and scaling from the data; return it with any spikes marked as missing."""
@@ -149,8 +215,7 @@ class NARX(DynamicModel):
         records, first = screened.clean, screened.clean[0]
         taps = self.lags.taps(first.output_names, first.input_names)
         self._bind(records, Wiring.shift_register(taps, first.n_u, first.n_y))
-        self.facts["taps"] = [list(tap) for tap in taps]
-        self.facts["info"] = screened.counts()
+        self._taps, self.fit_info = list(taps), ModelInfo().updated(screened.counts())
         self.put("channels", self.features.new_tensor([tap.channel for tap in taps]))
         return screened
 
@@ -167,7 +232,7 @@ class NARX(DynamicModel):
         typical = Scaling(self.mean, self.std)
         return typical if self.scale else Scaling.identity(len(self.mean), self.mean)
 
-    def _scalings(self) -> tuple[Scaling, Scaling]:
+    def regressor_units(self) -> tuple[Scaling, Scaling]:
         units = self._units()
         return units.pick(self.channels), units.pick(slice(self.n_y))
 
@@ -188,7 +253,7 @@ class NARX(DynamicModel):
 
     def _assume_channels(self, u: Any, y: Any) -> None:
         """Without scaling, a ready regressor needs no fit: its first data shows the channels."""
-        if self.facts or not getattr(self.regressor, "fitted", True):
+        if self.fitted or not getattr(self.regressor, "fitted", True):
             return
         if self.scale or (y is None and not isinstance(u, IOData)):
             raise NotFittedError(
@@ -199,7 +264,7 @@ class NARX(DynamicModel):
             signals = [None if v is None else as_tensor(v, "u and y0") for v in (u, y)]
             u, y = (v if v is None else v.new_zeros(17, *v.shape[1:][-1:]) for v in signals)
             u = IOData(u=u, y=y)
-        with self._fitting():
+        with self._unchanged_on_failure():
             self.prepare(u, next(self.regressor.parameters(), self.mean).device)
             require_shapes(self.regressor, self.mean[self.channels].expand(2, -1), self.n_y)
 
@@ -211,7 +276,7 @@ class NARX(DynamicModel):
         recent = torch.cat([y[:, n - self.warmup :], u[:, n - self.warmup :]], 2)
         return recent[:, [self.warmup - tap.lag for tap in held], [tap.channel for tap in held]]
 
-    def _track(self, u: Tensor, y: Tensor) -> Tensor:
+    def states_along(self, u: Tensor, y: Tensor) -> Tensor:
         if not len(self.shifts):
             return u[:, :0]
         record = IOData(u=u, y=self._filled(u, y) if y.isnan().any() else y)
@@ -226,22 +291,17 @@ class NARX(DynamicModel):
             raise DataError(f"The output {name!r} has no measured sample to start from.")
         y[:n] = bridged_tensor(y[: n + int((~y.isnan()).int().argmax(0).max()) + 1])[:n]
         state = self._state_after(u[None, :n], y[None, :n])
-        if not self.compilable:
-            for k in y.isnan().any(1).nonzero()[:, 0].tolist():
-                state = self._state_after(u[None, k - n : k], y[None, k - n : k])
-                y[k] = torch.where(y[k].isnan(), self.step(state[0], u[k])[0], y[k])
-            return y
-        newest = [
-            [tap == (o, 1) for tap in register(self.taps)] + [np.inf] for o in range(self.n_y)
-        ]
-        run = self.loop().run(
-            as_array(state), as_array(u[None, n:]), False, as_array(y[None, n:]), np.array(newest)
-        )
+        # As an observer, it puts each measurement in place of its own newest output.
+        newest = [[tap == (o, 1) for tap in register(self.taps)] for o in range(self.n_y)]
+        correction = Correction(as_array(y[None, n:]), np.c_[newest, np.full(self.n_y, np.inf)])
+        run = self.transition().run(as_array(state), as_array(u[None, n:]), False, correction)
         y[n:] = torch.where(y[n:].isnan(), torch.from_numpy(run.y[0]).to(y), y[n:])
         return y
 
     def starting_states(self, pieces: Sequence[IOData]) -> Tensor:
         n = self.warmup
-        y = torch.stack([bridged_tensor(piece.y[: n + 64])[:n] for piece in pieces]).to(self.mean)
+        y = torch.stack([bridged_tensor(piece.y[: n + LOOK_AHEAD])[:n] for piece in pieces]).to(
+            self.mean
+        )
         y = torch.where(y.isnan(), self.mean[: self.n_y], y)
         return self._state_after(torch.stack([piece.u[:n] for piece in pieces]).to(y), y)

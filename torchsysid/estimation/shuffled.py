@@ -13,10 +13,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from torchsysid.data.pieces import cut
 from torchsysid.data.record import IOData
-from torchsysid.dynamics.freerun import cut
-from torchsysid.dynamics.model import DynamicModel
-from torchsysid.dynamics.scenarios import free_run, rms
+from torchsysid.dynamics.plant import Plant
+from torchsysid.dynamics.runs import free_run
+from torchsysid.metrics import rms
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array
 
@@ -32,10 +33,10 @@ FURTHER, MARGIN = 1.5, 0.1  # a run may leave the measured range by FURTHER × t
 class ShuffledRuns:
     """Compares models with the `start` that they were trained from."""
 
-    def __init__(self, start: DynamicModel, records: Sequence[IOData]) -> None:
+    def __init__(self, start: Plant, records: Sequence[IOData]) -> None:
         pieces, rng = cut(records, start.lead_in), np.random.default_rng(0)
         lengths = np.array([len(piece) for piece in pieces])
-        first, self.scale = pieces[lengths.argmax()], as_array(start.std[: start.n_y])
+        first, self.scale = pieces[lengths.argmax()], start.output_spread
         # The run begins with a whole piece as it was recorded, from its measured state.
         inputs, outputs = [first.u], [as_array(first.y)]
         while sum(map(len, inputs[1:])) < SAMPLES:
@@ -58,16 +59,16 @@ class ShuffledRuns:
         self.start_scores = self._scores(start)
 
     @np.errstate(invalid="ignore")
-    def _scores(self, model: DynamicModel) -> tuple[float, float]:
+    def _scores(self, model: Plant) -> tuple[float, float]:
         """The error after shuffling, and how far the harder run leaves the measured range."""
         run = free_run(model, self.harder, self.y0)
         errors = self.y - free_run(model, self.u, self.y0)
         return self._size(errors), self._size(run - run.clip(*self.range))
 
     def _size(self, gaps: np.ndarray) -> float:
-        return max(ranks.each(float(rms((gaps / self.scale).clip(-LOST, LOST)).mean())))
+        return max(ranks.each(float(rms((gaps / self.scale).clip(-LOST, LOST), empty=0).mean())))
 
-    def passes(self, model: DynamicModel) -> bool:
+    def passes(self, model: Plant) -> bool:
         """Whether the model does about as well as the start, or better."""
         (error, escape), (start_error, start_escape) = self._scores(model), self.start_scores
         # A start whose gain is too low stays in range for that reason alone.

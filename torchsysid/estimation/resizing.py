@@ -1,0 +1,66 @@
+"""Growing and pruning the RBFN inside a trained plant, in place."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from torchsysid.data.pieces import cut
+from torchsysid.data.record import IOData
+from torchsysid.data.scaling import Scaling
+from torchsysid.dynamics.plant import HiddenStatePlant, Plant
+from torchsysid.estimation.criterion import FreeRunCriterion
+from torchsysid.regressors import resizing
+from torchsysid.regressors.rbfn import RBFN
+
+P = TypeVar("P", bound=Plant)
+
+FARTHEST = 10  # standard deviations, at which the features of a straying run are clipped
+
+
+def network_of(plant: Plant) -> RBFN:
+    """The plant's RBFN."""
+    return next(module for module in plant.modules() if isinstance(module, RBFN))
+
+
+def usable_features(plant: Plant) -> Tensor:
+    """1 for each feature that the network may depend on, and 0 for a pure integrator."""
+    usable = torch.ones(len(plant.wiring().features), dtype=torch.float64)
+    if isinstance(plant, HiddenStatePlant) and plant.integrator:
+        usable[plant.order - 1] = 0
+    return usable
+
+
+def grow(plant: P, records: Sequence[IOData], centers: int, rng: Generator) -> P:
+    """Add centres without weight where the error is large, up to so many `centers`."""
+    resizing.add_centers(network_of(plant), centers, *_features_and_errors(plant, records), rng)
+    return plant
+
+
+def prune(plant: P, records: Sequence[IOData], centers: int) -> P:
+    """Keep so many `centers`."""
+    V, _ = _features_and_errors(plant, records)
+    resizing.remove_centers(network_of(plant), centers, V, usable_features(plant))
+    return plant
+
+
+def widen(plant: P, rng: Generator) -> P:
+    """Add a direction to the projection."""
+    resizing.add_direction(network_of(plant), usable_features(plant), rng)
+    return plant
+
+
+def _features_and_errors(plant: Plant, records: Sequence[IOData]) -> tuple[Tensor, Tensor]:
+    """The network's standardised features along the free run, and the squared error there."""
+    criterion = FreeRunCriterion(plant, cut(records, plant.lead_in))
+    transition, pools = criterion.transition, []
+    for state, (u, _) in zip(criterion.states, criterion.data, strict=True):
+        pools.append(np.c_[transition.run(state[None], u[None], path=True).path[0], u])
+    features = torch.from_numpy(np.concatenate(pools)[:, transition.wiring.features])
+    net = network_of(plant)
+    V = Scaling(net.x_shift, net.x_scale).after(plant.feature_scaling()).apply(features)
+    V = V.nan_to_num(0.0).clamp(-FARTHEST, FARTHEST)
+    return V, criterion.residuals().square().nansum(1)

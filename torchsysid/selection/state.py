@@ -1,0 +1,110 @@
+"""What a search knows so far, and the jobs that it may still start."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from torchsysid.data.record import IOData
+from torchsysid.estimation.starts import with_centers
+from torchsysid.selection import tuning
+from torchsysid.selection.candidate import Candidate, Job, best_first
+from torchsysid.selection.families import LINEAR_STATES, STATE_SPACE
+from torchsysid.selection.holdout import Holdout
+from torchsysid.selection.pins import Pins
+from torchsysid.selection.recipe import Family, Form, Recipe
+
+# A supply of jobs. `None` in it asks for all running jobs to be finished first.
+Jobs = Iterator[Job | None]
+
+
+class SearchState:
+    """The problem, and the `results` of finished jobs.
+
+    Attributes:
+        delays: The dead time of each input, as far as it is known.
+        budget: The work that the search may spend.
+        families: Those that may win. Linear models are tried in any case, as others start there.
+        samples: That a model of one fold is trained on.
+    """
+
+    def __init__(
+        self, holdout: Holdout, pins: Pins, delays: tuple[int, ...], budget: float, seed: int
+    ) -> None:
+        self.holdout, self.pins, self.delays, self.budget = holdout, pins, delays, budget
+        self.rng = np.random.default_rng(seed)
+        self.results: list[Candidate] = []
+        self.samples = sum(map(len, holdout.folds[0].excerpt))
+        self.n_u, self.n_y = holdout.records[0].n_u, holdout.records[0].n_y
+        self.families = [f for f in pins.families() if self.n_u or not f.needs_inputs]
+        self.built: set[Recipe] = set()
+
+    @property
+    def spent(self) -> float:
+        """The share of the budget that finished jobs have used."""
+        return sum(result.work for result in self.results) / self.budget
+
+    @property
+    def one_family(self) -> bool:
+        """Whether no other family competes for the budget."""
+        return len({family.name for family in self.families}) == 1
+
+    def ranked(self, *families: Family) -> list[Candidate]:
+        """The usable results, best first; by default those of the families that may win."""
+        return best_first([c for c in self.results if c.family in (families or self.families)])
+
+    def leaders(self) -> list[Candidate]:
+        """The best candidate of each `group`, best first."""
+        groups: dict[tuple[str, int], Candidate] = {}
+        for candidate in self.ranked():
+            groups.setdefault(self.group(candidate), candidate)
+        return list(groups.values())
+
+    def group(self, candidate: Candidate) -> tuple[str, int]:
+        """Its family and, where each order is a search of its own, its order."""
+        by_order = candidate.family is STATE_SPACE or self.one_family
+        return candidate.family.name, candidate.recipe.order if by_order else 0
+
+    def allows(self, recipe: Recipe) -> bool:
+        """Whether the recipe describes a model, suits the pins and is not too costly."""
+        form, limit = recipe.family.form, self.pins.max_warmup
+        if self.pins.lags:
+            return form is Form.LAGS
+        if form is Form.LAGS and (recipe.order < 0 or recipe.taps < 1):
+            return False
+        features = recipe.order * self.n_y + recipe.taps * self.n_u
+        if features < 1 or (limit is not None and recipe.warmup > limit):
+            return False
+        return self.one_family or recipe.family.affordable(recipe, features, self.n_y)
+
+    def new_job(self, recipe: Recipe) -> Job | None:
+        """One that builds the recipe from nothing, unless that is done or not allowed."""
+        if recipe.family.start is None:
+            return self._job_from_linear(recipe)
+        recipe = self.pins.apply(recipe)
+        if recipe in self.built or not self.allows(recipe):
+            return None
+        self.built.add(recipe)
+        return Job(recipe, tuning.LINEAR_EPOCHS if recipe.family.linear else tuning.FIRST_EPOCHS)
+
+    def new_jobs(self, *recipes: Recipe) -> Iterator[Job]:
+        """Each `new_job` that there is."""
+        return filter(None, map(self.new_job, recipes))
+
+    def _job_from_linear(self, recipe: Recipe) -> Job | None:
+        """Put centres on the linear state-space model that is nearest in order, or next above."""
+        linear = [c for c in self.ranked(LINEAR_STATES) if c.recipe.integrator == recipe.integrator]
+        if not linear or recipe.family not in self.families:
+            return None
+        base = min(linear, key=lambda candidate: abs(candidate.recipe.order - recipe.order - 0.25))
+        new = self.pins.apply(replace(recipe, order=base.recipe.order, delays=base.recipe.delays))
+        seed = self.rng.integers(1 << 32)
+
+        def start(fold: int, records: list[IOData]) -> Any:
+            model: Any = base.models[fold]
+            return with_centers(
+                model, records, new.size, new.projection, np.random.default_rng(seed)
+            )
+
+        return Job(new, tuning.CENTER_EPOCHS[self.holdout.length], start)

@@ -1,0 +1,44 @@
+"""The search's second phase: a few first models of each family."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torchsysid.selection import tuning
+from torchsysid.selection.candidate import Job
+from torchsysid.selection.families import ARX, LINEAR_STATES
+from torchsysid.selection.orders import lowest_good_order
+from torchsysid.selection.recipe import Family, Form, Hints, Recipe
+from torchsysid.selection.state import Jobs, SearchState
+
+
+def survey_jobs(state: SearchState) -> Jobs:
+    """Each family's `first_tries`, in their turn, while this phase has work left."""
+    for job in _first_tries(state):
+        if state.spent > tuning.SURVEY_SHARE and state.ranked():
+            break
+        yield job
+    yield None
+
+
+def _first_tries(state: SearchState) -> Iterator[Job]:
+    hints = Hints(
+        lags=max(lowest_good_order(state, ARX), 2),
+        order=lowest_good_order(state, LINEAR_STATES),
+        centers=tuning.FIRST_CENTERS[state.holdout.length],
+    )
+    tries = [
+        (turn, _recipe(state, family, fields))
+        for family in state.families
+        for turn, fields in family.first_tries(hints).items()
+    ]
+    yield from state.new_jobs(*(recipe for _, recipe in sorted(tries, key=lambda pair: pair[0])))
+    for family in state.families:  # a tight `max_warmup` may rule out everything above
+        if family.form is Form.LAGS and all(recipe.family is not family for recipe in state.built):
+            yield from state.new_jobs(_recipe(state, family, {"taps": 1}))
+
+
+def _recipe(state: SearchState, family: Family, given: Mapping[str, int]) -> Recipe:
+    fields: dict[str, Any] = {"order": 1, **family.usual, **given}
+    if family.form is Form.LAGS:  # several inputs get a lag less each, to keep the features few
+        fields.setdefault("taps", fields["order"] + (1 if state.n_u == 1 else 0))
+    return Recipe(family, delays=state.delays, **fields)
