@@ -1,14 +1,17 @@
 """Fitting dynamic models to recordings."""
 
+import copy
 import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import plain
+import torch
 from harness import Bench, Peer, Timing, growth, note
 from inputs import Plant, array
 from peers import Frols, JaxModel
+from torch import nn
 
 import torchsysid as tsi
 from torchsysid.data import plants
@@ -80,6 +83,22 @@ def refine(bench: Bench) -> None:
         )
     growth(timings)
     _fit(bench, "IV4-LS-SVM", partial(tsi.refine, tsi.IV4LSSVM(lags=LAGS).fit(short.train)), short)
+
+    noisy = Plant.draw(1000 if bench.quick else 10_000, device=bench.device, noise=0.2)
+    torch.manual_seed(0)
+    layers = nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 1)
+    own = tsi.NARX(nn.Sequential(*layers).double(), LAGS).fit(noisy.train)
+    adam = Peer("`FreeRun` with Adam", "lightning", lambda: partial(_on_windows, own, noisy.train))
+    _fit(bench, "A tanh network of 97 parameters", partial(tsi.refine, own), noisy, adam)
+
+
+def _on_windows(model: tsi.NARX, data: tsi.IOData) -> tsi.NARX:
+    from lightning import Trainer
+
+    trained = copy.deepcopy(model)
+    trainer = Trainer(accelerator=data.y.device.type, devices=1, max_epochs=64, barebones=True)
+    trainer.fit(tsi.FreeRun(trained), tsi.Windows(data))
+    return trained
 
 
 def state_space(bench: Bench) -> None:

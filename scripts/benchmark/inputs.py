@@ -38,13 +38,15 @@ class Surface(NamedTuple):
 
 
 class Plant(NamedTuple):
-    """Coupled nonlinear second-order loops with 2% output noise, and a noise-free test record."""
+    """Coupled nonlinear second-order loops with output noise, and a noise-free test record."""
 
     train: tsi.IOData
     test: tsi.IOData
 
     @classmethod
-    def draw(cls, samples: int, n_u: int = 1, n_y: int = 1, device: Any = None) -> "Plant":
+    def draw(
+        cls, samples: int, n_u: int = 1, n_y: int = 1, device: Any = None, noise: float = 0.02
+    ) -> "Plant":
         rng = np.random.default_rng([n_u, n_y])
         first, second = rng.normal(size=(2, n_u, n_y)) / n_u**0.5
         radius, angle = rng.uniform(0.5, 0.7, n_y), rng.uniform(0.5, 1.2, n_y)
@@ -52,7 +54,7 @@ class Plant(NamedTuple):
         a, b = np.roll(u, 1, 0) @ (first + np.sign(first) / n_u**0.5), np.roll(u, 2, 0) @ second
         y = np.tanh(a) + 0.3 * a * np.tanh(b)
         _close_loops(y, 2 * radius * np.cos(angle), -(radius**2))
-        measured = y[2000:] + 0.02 * y.std(0) * rng.normal(size=(samples, n_y))
+        measured = y[2000:] + noise * y.std(0) * rng.normal(size=(samples, n_y))
         train, test = tsi.IOData(u=u[2000:], y=measured), tsi.IOData(u=u[:2000], y=y[:2000])
         return cls(train.to(device), test)
 
