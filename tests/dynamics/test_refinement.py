@@ -65,6 +65,7 @@ def test_print_shows_the_structure(tanh_plant):
         "outputs: level",
         "sample time: 0.1",
         "dead times: valve 3 (samples)",
+        "disturbance: none",
         "size: 4 parameters, a state of 5, a warmup of 4",
         "regressors: level[k-1], valve[k-3], valve[k-4]",
     ]

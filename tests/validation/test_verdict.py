@@ -5,8 +5,8 @@ import pytest
 from scipy.signal import lfilter
 
 import torchsysid as tsi
+from torchsysid.data.feedback import find_feedback
 from torchsysid.validation.experiment import Experiment
-from torchsysid.validation.feedback import find_feedback
 
 
 def loop(law, seed=0, samples=1500):

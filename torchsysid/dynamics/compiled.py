@@ -105,10 +105,11 @@ class CompiledTransition(Transition):
         output_scale: np.ndarray,
         in_parameters: bool = True,
         gain: np.ndarray = NO_GAIN,
+        in_gain: bool = False,
     ) -> JacobianRows:
         starts = layout(self.flat, self._free if in_parameters else ())
         net, work, pool = self._net, scratch(self._net), self._pool(state)
-        S = self._first_sensitivities(state_scale, starts[-1])
+        S = self._first_sensitivities(state_scale, starts[-1], in_gain)
 
         def rows(u: np.ndarray, y: np.ndarray, beta: np.ndarray) -> np.ndarray:
             J = np.empty((y.size, S.shape[1]))

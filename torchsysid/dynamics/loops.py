@@ -155,13 +155,18 @@ def _shift_sensitivities(wiring: Wiring, S: np.ndarray) -> None:
 
 @inline
 def _correct_sensitivities(
-    S: np.ndarray, source: int, gain: np.ndarray, output: int, error: float, live: int
+    S: np.ndarray, source: int, gain: np.ndarray, output: int, error: float, live: int, first: int
 ) -> None:
-    """The derivative of `_correct`. A clipped error, like a missing one, has none."""
+    """The derivative of `_correct`. A clipped error, like a missing one, has none.
+
+    The gain's own columns, if `S` has any, lie between the `first` and the initial states'.
+    """
     if abs(error) < gain[output, -1]:
         for i in range(live):
             for p in range(S.shape[1]):
                 S[i, p] -= gain[output, i] * S[source, p]
+            if first + live + 1 < S.shape[1]:
+                S[i, first + output * live + i] += error
 
 
 @inline
@@ -212,7 +217,7 @@ def sensitivity_pass(
             _fill_row(J, k * n_y + o, S, source, error, scale[o], beta[o])
             if len(gain) and not np.isnan(error):
                 _correct(pool, gain, o, error)
-                _correct_sensitivities(S, source, gain, o, error, wiring.live)
+                _correct_sensitivities(S, source, gain, o, error, wiring.live, starts[-1])
 
 
 @jit
@@ -241,7 +246,9 @@ def linearized_sensitivity_pass(
             source = len(S) - n_y + o
             _fill_row(J, k * n_y + o, S, source, errors[k, o], scale[o], beta[o])
             if len(gain):
-                _correct_sensitivities(S, source, gain, o, errors[k, o], wiring.live)
+                _correct_sensitivities(
+                    S, source, gain, o, errors[k, o], wiring.live, in_parameters.shape[2]
+                )
 
 
 @jit

@@ -118,12 +118,13 @@ class ModuleTransition(Transition):
         output_scale: np.ndarray,
         in_parameters: bool = True,
         gain: np.ndarray = NO_GAIN,
+        in_gain: bool = False,
     ) -> JacobianRows:
         named = {
             n: p for n, p in self._call.named_parameters() if p.requires_grad and in_parameters
         }
         pools = self._pool(state[None])
-        S = self._first_sensitivities(state_scale, sum(p.numel() for p in named.values()))
+        S = self._first_sensitivities(state_scale, sum(p.numel() for p in named.values()), in_gain)
 
         def rows(u: np.ndarray, y: np.ndarray, beta: np.ndarray) -> np.ndarray:
             solved = self._solve(pools, u[None], Correction(y[None], gain))

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from torchsysid.data.gaps import bridged
+from torchsysid.dynamics.disturbance import Disturbance
 from torchsysid.dynamics.loops import LOST
 from torchsysid.dynamics.transition import Correction, Transition
+from torchsysid.linear.arma import Whitening
 from torchsysid.linear.kalman import steady_gain
 from torchsysid.metrics import rms
+from torchsysid.regressors.compiled import apply_logistic_weights
 from torchsysid.support.checks import as_array
 from torchsysid.training.descent import redundancy
 from torchsysid.training.loss import RUN, logistic_loss
@@ -73,12 +76,16 @@ def error_sizes(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_state(
-    transition: Transition, prior: StatePrior, u: np.ndarray, y: np.ndarray
+    transition: Transition,
+    disturbance: Disturbance,
+    prior: StatePrior,
+    u: np.ndarray,
+    y: np.ndarray,
 ) -> np.ndarray:
     """The most probable first state of a short run, by Gauss-Newton on the logistic loss."""
     if not len(y):
         return prior.examples[0]
-    problem = _StateFit(transition, prior, u, y)
+    problem = _StateFit(transition, disturbance, prior, u, y)
     errors = problem.errors(prior.examples)
     nearly_squared = problem.costs(prior.examples, errors, np.array(100 * CUTOFF))
     # A nonlinear plant's cost has several minima: try on until one fits as well as it should.
@@ -92,15 +99,34 @@ def fit_state(
 
 class _StateFit(NamedTuple):
     transition: Transition
+    disturbance: Disturbance
     prior: StatePrior
     u: np.ndarray
     y: np.ndarray
 
     def errors(self, states: np.ndarray) -> np.ndarray:
         """Of the run from each state, over the noise; finite, and 0 where nothing was measured."""
-        modelled = self.transition.run(states, np.repeat(self.u[None], len(states), 0)).y
+        u, y = (np.repeat(signal[None], len(states), 0) for signal in (self.u, self.y))
+        modelled = self.transition.run(states, u, False, self.disturbance.correction(y)).y
         errors = np.fmax(np.fmin((self.y - modelled) / self.prior.noise, 1e50), -1e50)
-        return np.where(np.isnan(self.y), 0, errors)
+        errors = np.where(np.isnan(self.y), 0, errors)
+        if not self.disturbance.with_plant:
+            return errors
+        return self._whitened(errors.transpose(1, 2, 0).copy()).transpose(2, 0, 1)
+
+    def _whitened(self, rows: np.ndarray) -> np.ndarray:
+        return Whitening(self.disturbance.arma(), ~np.isnan(self.y), rows.shape[2])(rows)
+
+    def jacobian(self, state: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """As in `Transition.jacobian`, in the state alone."""
+        gain, cutoff = self.disturbance.training_gain, np.full_like(scale, CUTOFF)
+        rows = self.transition.jacobian(state, np.ones(len(state)), scale, False, gain)
+        if not self.disturbance.with_plant:
+            return rows(self.u, self.y, cutoff)
+        J = rows(self.u, self.y, np.inf * cutoff)
+        self._whitened(J.reshape(*self.y.shape, -1))
+        apply_logistic_weights(J, cutoff)
+        return J
 
     def costs(self, states: np.ndarray, errors: np.ndarray, beta: np.ndarray) -> np.ndarray:
         """Twice the logistic loss, plus the prior's term."""
@@ -115,8 +141,7 @@ class _StateFit(NamedTuple):
         for _ in range(ITERATIONS):
             # The cut-off follows the errors down, so that a poor first guess abandons nothing.
             size = np.maximum(np.sort(np.abs(errors), 0)[len(errors) // 2], 1)
-            rows = self.transition.jacobian(state, np.ones(len(state)), noise * size, False)
-            J = rows(self.u, self.y, np.full_like(size, CUTOFF))
+            J = self.jacobian(state, noise * size)
             J *= np.tile(size, len(self.y))[:, None]
             normal = J.T @ J
             if not np.abs(normal).max() < 1e100:
@@ -140,12 +165,21 @@ class TrainingRuns:
     """
 
     def __init__(
-        self, transition: Transition, records: Sequence[Record], output_spread: np.ndarray
+        self,
+        transition: Transition,
+        disturbance: Disturbance,
+        records: Sequence[Record],
+        output_spread: np.ndarray,
     ) -> None:
         self.transition, self.records, self._output_spread = transition, records, output_spread
-        runs = [transition.run(state[None], u[None], path=True) for state, u, _ in records]
+        runs = [
+            transition.run(x[None], u[None], True, disturbance.correction(y[None]))
+            for x, u, y in records
+        ]
         self.path = np.concatenate([run.path[0] for run in runs])
-        self.errors = np.concatenate([r.y - run.y[0] for r, run in zip(records, runs, strict=True)])
+        self.errors = np.concatenate(
+            [disturbance.whitened(r.y - run.y[0]) for r, run in zip(records, runs, strict=True)]
+        )
 
     @property
     def bounded(self) -> bool:

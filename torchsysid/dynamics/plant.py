@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.scaling import Scaling
+from torchsysid.dynamics.disturbance import Disturbance
 from torchsysid.dynamics.transition import Transition
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.regressors.priors import weak_prior
@@ -27,6 +28,7 @@ class Plant(FittedModule, ABC):
 
     mean: Tensor
     std: Tensor
+    disturbance: Disturbance
 
     @property
     @abstractmethod
@@ -122,6 +124,26 @@ class Plant(FittedModule, ABC):
     @abstractmethod
     def starting_states(self, pieces: Sequence[IOData]) -> Tensor:
         """For training: the state of each piece after its `lead_in`, by all that it shows."""
+
+    @abstractmethod
+    def states_along(self, u: Tensor, y: Tensor) -> Tensor:
+        """The state after the first `warmup`, `warmup + 1`, ... T - 1 samples of one record."""
+
+    def predictor_gain(self) -> np.ndarray:
+        """As in `Correction`: how `states_along` follows the measurements."""
+        if len(self.disturbance.gain):
+            return as_array(self.disturbance.gain)
+        if self.disturbance.with_plant:
+            return np.zeros((self.n_y, self.wiring().live + 1))
+        return self.usual_gain()
+
+    @abstractmethod
+    def usual_gain(self) -> np.ndarray:
+        """The `predictor_gain` unless the disturbance model has another."""
+
+    def possible_gains(self) -> list[np.ndarray]:
+        """Those that are worth trying in its place, after free-run training."""
+        return []
 
     def parameter_prior(self, records: Sequence[IOData], strength: float) -> Prior:
         """What free-run training on `records` pulls the trainable parameters towards."""

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from torchsysid.dynamics.plant import Plant
-from torchsysid.dynamics.transition import Run, Transition
+from torchsysid.dynamics.transition import Correction, Run, Transition
 from torchsysid.errors import DataError
 from torchsysid.support.checks import as_array
 
@@ -16,9 +16,10 @@ def guarded_run(
     u: np.ndarray,
     level: np.ndarray | float = 0.0,
     limit: np.ndarray | float = np.inf,
+    correction: Correction | None = None,
 ) -> Run:
     """`Transition.run`, whose outputs are infinite once one is `limit` away from its `level`."""
-    run = transition.run(state, u)
+    run = transition.run(state, u, correction=correction)
     near = np.abs(run.y - level) < limit
     if not near.all():
         run.y[np.logical_or.accumulate(~near.all(2), 1)] = np.inf

@@ -106,13 +106,15 @@ class Transition(ABC):
         output_scale: np.ndarray,
         in_parameters: bool = True,
         gain: np.ndarray = NO_GAIN,
+        in_gain: bool = False,
     ) -> JacobianRows:
         """A function that continues one run from `state`, a chunk of samples at a time.
 
         It returns a row for each sample and output: the derivative of `ŷ / output_scale` in the
         parameters, if asked for, and in the live initial states over `state_scale`; then the
         residual. Each row is scaled by the root of its residual's logistic weight. With a `gain`,
-        the measurements are fed back to the live states as in `Correction`.
+        the measurements are fed back to the live states as in `Correction`. `in_gain` puts
+        the derivatives in its entries, output by output, after those in the parameters.
         """
 
     @abstractmethod
@@ -154,9 +156,12 @@ class Transition(ABC):
         pool[..., : self.order] = state
         return pool
 
-    def _first_sensitivities(self, state_scale: np.ndarray, parameters: int) -> np.ndarray:
+    def _first_sensitivities(
+        self, state_scale: np.ndarray, parameters: int, in_gain: bool
+    ) -> np.ndarray:
         """Of each entry of the pool, in the parameters and live states; and a spare column."""
         rows = self.order + self.wiring.n_u + self.wiring.n_results
+        parameters += self.wiring.n_y * self.live if in_gain else 0
         S = np.zeros((rows, parameters + self.live + 1))
         S[: self.live, parameters:-1] = np.diag(state_scale[: self.live])
         return S

@@ -34,7 +34,7 @@ def train_briefly(
     A Trainer is only involved if there are logs to write.
     """
     plan = free_run_plan(plant, records, records, epochs, strength)
-    if len(plan.stages) == 1:
+    if len(plan.stages) == 1 and not plant.disturbance.with_plant:
         stage = Stage(partial(_with_short_runs, plan.objective()), epochs)
         plan = Plan([stage], plan.prior, plan.tolerance)
     plan.stop = stop

@@ -61,7 +61,7 @@ class FreeRunCriterion(Objective):
         self.directions = None if directions is None else as_array(directions)
         n = plant.lead_in
         self.data = [(as_array(piece.u[n:]), as_array(piece.y[n:])) for piece in pieces]
-        self.scale = plant.output_spread
+        self._level, self.scale = plant.output_level, plant.output_spread
         self.state_level, self.state_scale = map(as_array, plant.state_scaling())
         self.states = np.zeros((0, self.transition.order))
         if pieces:
@@ -85,24 +85,34 @@ class FreeRunCriterion(Objective):
         return self._joined([y for _, y in self.data])
 
     def residuals(self) -> Tensor:
-        transition, level, lost = (
-            self.transition.refreshed(),
-            self.plant.output_level,
-            LOST * self.scale,
-        )
+        transition = self.transition.refreshed()
         self._measure_instability()
         self.overflowed = False
+        shaped = self._for_each_piece(lambda index: self._shaped(self._errors(transition, index)))
+        return self._joined(list(shaped))
 
-        def errors(index: int) -> np.ndarray:
-            u, y = self.data[index]
-            modelled = guarded_run(transition, self.states[index, None], u[None], level, lost).y[0]
-            if np.isinf(modelled[-1:]).any():
-                modelled, self.overflowed = np.minimum(modelled, level + lost), True
-            error = y - modelled
-            error[:HEAD] *= self.emphasis
-            return error
+    def errors(self) -> list[np.ndarray]:
+        """Of each piece's run, in physical units."""
+        transition = self.transition.refreshed()
+        return [self._errors(transition, index) for index in range(len(self.data))]
 
-        return self._joined(list(self._for_each_piece(errors)))
+    def _errors(self, transition: Transition, index: int) -> np.ndarray:
+        (u, y), state = self.data[index], self.states[index]
+        level, lost = self._level, LOST * self.scale
+        correction = self.plant.disturbance.correction(y[None])
+        modelled = guarded_run(transition, state[None], u[None], level, lost, correction).y[0]
+        if np.isinf(modelled[-1:]).any():
+            modelled, self.overflowed = np.minimum(modelled, level + lost), True
+        return y - modelled
+
+    def _shaped(self, errors: np.ndarray) -> np.ndarray:
+        """One run's errors as the loss sees them."""
+        errors[:HEAD] *= self.emphasis
+        return errors
+
+    def _unknowns(self) -> int:
+        """How many the normal equations have, once the initial states are out of them."""
+        return self._n_parameters if self.directions is None else self.directions.shape[1]
 
     def rmse(self) -> float:
         """Without emphasis, in standard deviations, averaged over the outputs."""
@@ -119,7 +129,7 @@ class FreeRunCriterion(Objective):
 
     def normal_equations(self, beta: Tensor) -> tuple[Tensor, float]:
         transition, pull = self.transition.refreshed(), _state_pull(beta)
-        size = self._n_parameters if self.directions is None else self.directions.shape[1]
+        size = self._unknowns()
         parameters_and_error = np.r_[:size, size + transition.live]
         total, spare, responses = np.zeros((size + 1, size + 1)), 0.0, []
         matrices = self._for_each_piece(partial(self._piece, transition, as_array(beta)))
@@ -152,21 +162,25 @@ class FreeRunCriterion(Objective):
             self.states[:, :live] += moves * self.state_scale[:live]
 
     def _piece(self, transition: Transition, beta: np.ndarray, index: int) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            gram = self._gram(transition, beta, index)
+        return gram if np.abs(gram).max() < OVERFLOWED else np.zeros_like(gram)
+
+    def _gram(self, transition: Transition, beta: np.ndarray, index: int) -> np.ndarray:
         """`[J e]ᵀ W [J e]` of one piece, with columns for its initial state before the last."""
         (u, y), size = self.data[index], self._n_parameters
         rows = transition.jacobian(self.states[index], self.state_scale, self.scale)
         total, head = 0.0, HEAD if (self.emphasis != 1).any() else 0
-        with np.errstate(all="ignore"):
-            for span in [*spans(head), *spans(len(u), chunk_rows(size, y.shape[1]), head)]:
-                if span.stop <= head:
-                    J = rows(u[span], y[span], beta / self.emphasis**2)
-                    J *= np.tile(self.emphasis, len(u[span]))[:, None]
-                else:
-                    J = rows(u[span], y[span], beta)
-                if self.directions is not None:
-                    J = np.hstack([J[:, :size] @ self.directions, J[:, size:]])
-                total = total + J.T @ J
-        return np.asarray(total) if np.abs(total).max() < OVERFLOWED else np.zeros_like(total)
+        for span in [*spans(head), *spans(len(u), chunk_rows(size, y.shape[1]), head)]:
+            if span.stop <= head:
+                J = rows(u[span], y[span], beta / self.emphasis**2)
+                J *= np.tile(self.emphasis, len(u[span]))[:, None]
+            else:
+                J = rows(u[span], y[span], beta)
+            if self.directions is not None:
+                J = np.hstack([J[:, :size] @ self.directions, J[:, size:]])
+            total = total + J.T @ J
+        return np.asarray(total)
 
     def _measure_instability(self) -> None:
         if self._linear is not None:

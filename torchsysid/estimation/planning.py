@@ -9,7 +9,10 @@ import torch
 from torchsysid.data.pieces import LONGEST, cut
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.plant import Plant
+from torchsysid.dynamics.stability import LinearPart
 from torchsysid.estimation.criterion import FreeRunCriterion
+from torchsysid.estimation.disturbances import start_disturbances
+from torchsysid.estimation.prediction_error import criterion_for
 from torchsysid.support import ranks
 from torchsysid.training.objective import Plan, Stage, assign, flatten
 
@@ -53,16 +56,17 @@ def free_run_plan(
     if fixed.any():
         parameters = plant.transition().parameters
         assign(parameters, torch.where(fixed, prior.mean, flatten(parameters)))
+    start_disturbances(plant, clean)
     longest = max(ranks.each(max(map(len, measured))))
     # A linear part that starts unstable may be needed, and is left free.
-    linear = plant.transition().linear_part if plant.stable_if_linear_part_is else None
+    linear = _guarded_part(plant)
     keep_stable = bool(
         linear and linear.trainable and not linear.has_poles_beyond(UNSTABLE + 0.1 / longest)
     )
 
     def criterion(length: int, samples: int | None) -> FreeRunCriterion:
         pieces = (cut(records, plant.lead_in, length, samples) for records in (measured, clean))
-        return FreeRunCriterion(plant, next(pieces), next(pieces), prior.directions, keep_stable)
+        return criterion_for(plant, next(pieces), next(pieces), prior.directions, keep_stable)
 
     if epochs is None:
         samples = sum(ranks.each(sum(map(len, measured))))
@@ -81,8 +85,14 @@ def free_run_plan(
     return Plan([Stage(lambda: first, first_stage.epochs), *later], prior, TOLERANCE)
 
 
+def _guarded_part(plant: Plant) -> LinearPart | None:
+    """The linear part, if keeping it stable keeps the plant so, and the plant should be."""
+    guarded = plant.stable_if_linear_part_is and not plant.disturbance.unstable
+    return plant.transition().linear_part if guarded else None
+
+
 def _stabilize_if_straying(plant: Plant, records: Sequence[IOData]) -> None:
-    linear = plant.transition().linear_part if plant.stable_if_linear_part_is else None
+    linear = _guarded_part(plant)
     if linear and linear.movable and linear.has_poles_beyond(UNSTABLE):
         pieces = cut(records, plant.lead_in, LONGEST, LONGEST)
         if _strays(FreeRunCriterion(plant, pieces)):

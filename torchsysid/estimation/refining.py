@@ -15,7 +15,9 @@ from torchsysid.data.rest import resting_samples, with_longer_rest
 from torchsysid.data.screening import Screened
 from torchsysid.dynamics.plant import Plant
 from torchsysid.estimation.criterion import FreeRunCriterion
+from torchsysid.estimation.disturbances import start_disturbances
 from torchsysid.estimation.planning import concluded, free_run_plan, train_logged
+from torchsysid.estimation.prediction_error import criterion_for
 from torchsysid.estimation.shuffled import ShuffledRuns
 from torchsysid.support import ranks
 from torchsysid.support.threads import workers
@@ -102,7 +104,7 @@ class Refining:
             return self.better_of(self._best)
         twin = self.copy_of_start()
         plan = self.plan(twin)
-        held = FreeRunCriterion(twin, cut(validation, twin.lead_in)) if validation else None
+        held = criterion_for(twin, cut(validation, twin.lead_in)) if validation else None
         return self.better_of(
             assessed(plan, **train_logged(twin, plan, validation=held, log_dir=log_dir))
         )
@@ -130,7 +132,8 @@ class Refining:
         """The trained plant, or else the start, whichever should do better on fresh data."""
         twin, beta = self.copy_of_start(), trained.beta
         pieces, clean = (cut(records, twin.lead_in) for records in (self._measured, self._clean))
-        errors, _ = _with_fitted_states(FreeRunCriterion(twin, pieces, clean), beta)
+        start_disturbances(twin, self._clean)
+        errors, _ = _with_fitted_states(criterion_for(twin, pieces, clean), beta)
         charges = 0.0, 0.0
         if self.guarded:
             charges = START_CHARGE * (self._first or trained).effective, CHARGE * trained.effective
@@ -193,6 +196,7 @@ def _with_fitted_states(criterion: FreeRunCriterion, beta: Tensor) -> tuple[Tens
         criterion.follow(torch.zeros_like(matrix[-1, :-1]), 1.0)
         errors = criterion.residuals()
         if _loss(errors, beta) >= _loss(best, beta):
+            criterion.follow(None, 0.0)
             break
         best = errors
     return best, ranks.total(matrix)

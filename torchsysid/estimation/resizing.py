@@ -12,7 +12,7 @@ from torchsysid.data.pieces import cut
 from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
 from torchsysid.dynamics.plant import HiddenStatePlant, Plant
-from torchsysid.estimation.criterion import FreeRunCriterion
+from torchsysid.estimation.prediction_error import criterion_for
 from torchsysid.regressors import resizing
 from torchsysid.regressors.rbfn import RBFN
 
@@ -55,10 +55,11 @@ def widen(plant: P, rng: Generator) -> P:
 
 def _features_and_errors(plant: Plant, records: Sequence[IOData]) -> tuple[Tensor, Tensor]:
     """The network's standardised features along the free run, and the squared error there."""
-    criterion = FreeRunCriterion(plant, cut(records, plant.lead_in))
+    criterion = criterion_for(plant, cut(records, plant.lead_in))
     transition, pools = criterion.transition, []
-    for state, (u, _) in zip(criterion.states, criterion.data, strict=True):
-        pools.append(np.c_[transition.run(state[None], u[None], path=True).path[0], u])
+    for state, (u, y) in zip(criterion.states, criterion.data, strict=True):
+        run = transition.run(state[None], u[None], True, plant.disturbance.correction(y[None]))
+        pools.append(np.c_[run.path[0], u])
     features = torch.from_numpy(np.concatenate(pools)[:, transition.wiring.features])
     net = network_of(plant)
     V = Scaling(net.x_shift, net.x_scale).after(plant.feature_scaling()).apply(features)

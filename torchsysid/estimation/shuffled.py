@@ -70,6 +70,8 @@ class ShuffledRuns:
 
     def passes(self, model: Plant) -> bool:
         """Whether the model does about as well as the start, or better."""
+        if model.disturbance.with_plant:  # then a start that follows the disturbances seems better
+            return True
         (error, escape), (start_error, start_escape) = self._scores(model), self.start_scores
         # A start whose gain is too low stays in range for that reason alone.
         corrected = max(start_error - error, 0)

@@ -17,9 +17,11 @@ from torchsysid.dynamics.plant import HiddenStatePlant
 from torchsysid.errors import DataError
 from torchsysid.estimation.balancing import balanced
 from torchsysid.estimation.brief import train_briefly
-from torchsysid.estimation.criterion import FreeRunCriterion
 from torchsysid.estimation.distilling import SHORT, Average, well_fitted
+from torchsysid.estimation.disturbances import allow_instability, is_unstable
+from torchsysid.estimation.prediction_error import criterion_for
 from torchsysid.estimation.resizing import network_of, usable_features
+from torchsysid.linear.arma import Arma
 from torchsysid.linear.smoother import smooth
 from torchsysid.linear.subspace import subspace
 from torchsysid.regressors.resizing import affine_part, make_affine, put_first_centers
@@ -37,6 +39,11 @@ LINEAR_ROUNDS, NONLINEAR_ROUNDS = (4, 15), (15, 30)  # epochs before each cut of
 SURVIVING = 4  # one start in so many goes on to the next round
 # The projections of the six nonlinear starts, for one input and output, and for more.
 FEW_CHANNELS, MANY_CHANNELS = (1, 2, 3, 1, 2, 1), (1, 2, 3, 4, 6, 8)
+
+# A filter on all channels that takes out a drift, and leaves a linear plant's response as it is.
+PREFILTER_POLE, PREFILTER_ZERO = 0.99, 0.5
+UNSTABLE_EPOCHS = 20
+UNSTABLE_GAIN = 0.99  # of the stable model's error, which an unstable one must be under
 
 MEMBER_EPOCHS = 40  # of each start that may go into an average
 SIMULATED = 6  # records of that average
@@ -75,10 +82,12 @@ def best_start(
         """On the first three quarters of each piece, so that fitted noise shows in the rest."""
         early = [piece[: len(piece) - (len(piece) - plant.lead_in) // 4] for piece in pieces]
         train_briefly(plant, early, epochs, strength)
-        return FreeRunCriterion(plant, pieces).rmse()
+        return criterion_for(plant, pieces).rmse()
 
     with workers(), ranks.alone():
         linear = linear_start(blank, pieces, train)
+        if blank.disturbance.with_plant:
+            linear = _unstable_if_better(linear, pieces, train)
         if not centers:
             return linear, []
         sizes = FEW_CHANNELS if blank.n_u + blank.n_y <= 2 else MANY_CHANNELS
@@ -88,9 +97,17 @@ def best_start(
             return with_centers(linear, pieces, centers, projection or sizes[attempt], rng)
 
         starts = list(spread(start, range(len(sizes))))
-        if sum(map(len, pieces)) > SHORT or not blank.n_u:
+        if sum(map(len, pieces)) > SHORT or not blank.n_u or blank.disturbance.with_plant:
             return _best_of(starts, train_on_part, NONLINEAR_ROUNDS), []
         return _most_typical(starts, train, pieces)
+
+
+def _unstable_if_better(linear: P, pieces: Sequence[IOData], train: Training) -> P:
+    """The stable model, or the same after training without that constraint."""
+    free = copy.deepcopy(linear)
+    allow_instability(free)
+    errors = [train(plant, UNSTABLE_EPOCHS) for plant in (linear, free)]
+    return free if is_unstable(free, pieces) and errors[1] < UNSTABLE_GAIN * errors[0] else linear
 
 
 def _most_typical(
@@ -123,11 +140,15 @@ def linear_start(blank: P, records: Sequence[IOData], train: Training) -> P:
     """The best of a few subspace models, after training on the free-run error."""
     pieces = _excerpt(blank, records)
     signals = [np.nan_to_num(bridged(np.hstack(_standardised(blank, piece)))) for piece in pieces]
+    if blank.disturbance.with_plant:  # or else states would be spent on the disturbances
+        signals = [_prefiltered(signal) for signal in signals]
     radius = 1 - 0.1 / max(map(len, signals))  # a slower pole could not be told from an integrator
     starts = []
     for offsets in _horizons(blank, list(map(len, signals))):
         usable = [signal for signal in signals if len(signal) > 2 * offsets[-1] + 2]
         M = torch.from_numpy(subspace(usable, blank.n_y, blank.order, np.array(offsets), radius))
+        if blank.disturbance.with_plant:
+            M[-1] = 0  # the filter has hidden the level, and the signals' own is zero
         start = copy.deepcopy(blank)
         make_affine(network_of(start), M[:-1], M[-1], torch.ones_like(M[-1]))
         _balance(start, pieces)
@@ -135,6 +156,11 @@ def linear_start(blank: P, records: Sequence[IOData], train: Training) -> P:
     best = _best_of(starts, train, LINEAR_ROUNDS)
     _balance(best, pieces)
     return best
+
+
+def _prefiltered(signals: np.ndarray) -> np.ndarray:
+    each = np.ones((signals.shape[1], 1))
+    return Arma(PREFILTER_POLE * each, PREFILTER_ZERO * each).innovations(signals)
 
 
 def _horizons(plant: HiddenStatePlant, lengths: list[int]) -> list[tuple[int, ...]]:

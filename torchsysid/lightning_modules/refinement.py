@@ -11,6 +11,8 @@ from torchsysid.data.pieces import cut
 from torchsysid.data.record import IOData
 from torchsysid.errors import SettingError
 from torchsysid.estimation.criterion import FreeRunCriterion
+from torchsysid.estimation.disturbances import refit_predictor
+from torchsysid.estimation.prediction_error import criterion_for
 from torchsysid.estimation.refining import Refining, assessed
 from torchsysid.lightning_modules.recordings import RecordingsTraining
 from torchsysid.models.base import DynamicModel
@@ -40,13 +42,18 @@ class Refinement(RecordingsTraining):
     Args:
         model: What is trained.
         epochs: As in `refine`, like `prior`. A new `StateSpace` has its own.
+        noise: As in `refine`.
     """
 
     net: DynamicModel
     model_name = "net"
 
     def __init__(
-        self, model: DynamicModel, epochs: int | None = None, prior: float | None = None
+        self,
+        model: DynamicModel,
+        epochs: int | None = None,
+        prior: float | None = None,
+        noise: int | None = None,
     ) -> None:
         if not isinstance(model, DynamicModel):
             raise SettingError(f"Refinement takes a dynamic model, got {type(model).__name__}.")
@@ -54,7 +61,7 @@ class Refinement(RecordingsTraining):
         require_positive("prior", prior, or_zero=True)
         super().__init__(model, "lm")
         self.hparams.clear()  # the optimiser is no argument of this class
-        self.epochs, self.prior = epochs, prior
+        self.epochs, self.prior, self.noise = epochs, prior, noise
         self._refining: Refining
         self._plan: Plan
         self._resumed_states: list[Tensor] = []
@@ -81,7 +88,7 @@ class Refinement(RecordingsTraining):
             if data.held:  # every rank scores all of it
                 held = [record.to(model.mean.device) for record in model.match(data.held)]
                 with ranks.alone():
-                    data.watched = [FreeRunCriterion(model, cut(held, model.lead_in))]
+                    data.watched = [criterion_for(model, cut(held, model.lead_in))]
         self._records = self._refining.screened.clean
         self.descent = Descent(Annealing(power=2))
         self.channels = Channels(model.output_names, model.error_scaling())
@@ -98,10 +105,12 @@ class Refinement(RecordingsTraining):
 
     def _training_of(self, model: Any, records: list[IOData]) -> Refining:
         if not model.fitted and isinstance(model, HiddenStateModel):
-            return model.first_training(records)
+            return model.first_training(records, self.noise or 0)
         if not model.fitted:
             model.fit(records)
-        return refining_of(model.to(records[0].y.device), records, self.epochs, self.prior)
+        return refining_of(
+            model.to(records[0].y.device), records, self.epochs, self.prior, noise=self.noise
+        )
 
     def _criterion(self) -> FreeRunCriterion:
         criterion = self._plan.objective(self.descent.stage)
@@ -149,3 +158,4 @@ class Refinement(RecordingsTraining):
         if self._criterion().keep_stable:
             model.enforce_stability()
         model.trained_on(self._records, beta=beta.tolist())
+        refit_predictor(model, self._records)

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.screening import screen
 from torchsysid.errors import DataError, SettingError
+from torchsysid.estimation.disturbances import refit_predictor, train_with_disturbances
 from torchsysid.lightning_modules.base import ModelTraining
 from torchsysid.models.base import DynamicModel
 from torchsysid.models.narx import NARX
@@ -141,4 +142,6 @@ class FreeRun(ModelTraining):
 
     def conclude(self, model: DynamicModel, beta: Tensor) -> None:
         if self._records:
-            model.trained_on(self._records)
+            if model.disturbance.with_plant:  # which it no longer is
+                train_with_disturbances(model, 0)
+            refit_predictor(model.trained_on(self._records), self._records)

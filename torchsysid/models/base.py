@@ -4,6 +4,7 @@ import copy
 from abc import abstractmethod
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +12,7 @@ from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData, spans
 from torchsysid.dynamics.module import ModuleTransition
 from torchsysid.dynamics.operating import Linearization, OperatingPoint, linearize, steady_state
+from torchsysid.dynamics.prediction import Predictor
 from torchsysid.dynamics.transition import Transition
 from torchsysid.dynamics.wiring import Equations, Wiring, step, step_through
 from torchsysid.errors import DataError
@@ -64,10 +66,6 @@ class DynamicModel(FittedPlant):
     def _state_after(self, u: Tensor, y: Tensor) -> Tensor:
         """The `(B, n)` state after `(B, T, ·)` samples."""
 
-    @abstractmethod
-    def states_along(self, u: Tensor, y: Tensor) -> Tensor:
-        """The state after the first `warmup`, `warmup + 1`, ... T - 1 samples of one record."""
-
     @property
     @abstractmethod
     def dead_times(self) -> tuple[int | None, ...]:
@@ -112,9 +110,19 @@ class DynamicModel(FittedPlant):
             "outputs": ", ".join(self.output_names),
             "sample time": f"{self.dt:g}" if self.dt else "not given",
             "dead times": f"{', '.join(delays)} (samples)" if delays else "none",
+            "disturbance": self._disturbance_in_words(),
             "size": f"{self.n_parameters:,} parameters, a state of {len(self.shifts)}, "
             f"a warmup of {self.warmup}",
         }
+
+    def _disturbance_in_words(self) -> str:
+        disturbance = self.disturbance
+        if not disturbance.order:
+            return "none"
+        how = "trained with the plant" if disturbance.with_plant else "fitted to the errors"
+        return f"order {disturbance.order}, {how}" + (
+            "; unstable plant" if disturbance.unstable else ""
+        )
 
     def __repr__(self) -> str:
         if not self.fitted:
@@ -207,10 +215,9 @@ class DynamicModel(FittedPlant):
                 f"Predicting {steps} steps ahead needs at least {self.warmup + steps} samples, "
                 f"got {len(data)}."
             )
-        states = self.states_along(u, y)[:count]
-        ahead = u[self.warmup :].unfold(0, steps, 1).mT
-        blocks = spans(count, 1 + PREDICTED_AT_ONCE // steps)
-        result = torch.cat([self._run(states[span], ahead[span])[:, -1] for span in blocks])
+        predictor, blocks = Predictor(self, u, y), spans(count, 1 + PREDICTED_AT_ONCE // steps)
+        runs = (predictor.runs(np.arange(span.start, span.stop), steps) for span in blocks)
+        result = torch.from_numpy(np.concatenate([run[:, -1] for run in runs])).to(u)
         require_bounded(result[None], len(data) - count)
         return result
 

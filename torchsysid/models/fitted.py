@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torchsysid.data.record import IOData, spans
 from torchsysid.data.scaling import Scaling
+from torchsysid.dynamics.disturbance import Disturbance
 from torchsysid.dynamics.plant import Plant
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import DataError, NotFittedError
@@ -37,7 +38,7 @@ class FittedPlant(Plant):
     def __init__(self) -> None:
         super().__init__()
         self.fit_info, self.provenance = ModelInfo(), Provenance()
-        self.summary = StoredSummary()
+        self.disturbance, self.summary = Disturbance(), StoredSummary()
         self.recordings: list[IOData] = []
         self._channels: Channels | None = None
         self._live = 0
@@ -110,6 +111,7 @@ class FittedPlant(Plant):
         self.put("std", torch.cat([side.scale for side in sides]))
         self.put("features", torch.from_numpy(wiring.features).to(first.y.device))
         self.put("shifts", torch.from_numpy(wiring.shifts).to(first.y.device))
+        self.disturbance = Disturbance().to(first.y.device)
         dt = next((record.dt for record in records if record.dt), None)
         self._channels, self._live = (
             Channels(first.input_names, first.output_names, dt),
@@ -148,6 +150,8 @@ class FittedPlant(Plant):
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         super()._load_from_state_dict(state, prefix, *args)
         if prefix + "_extra_state" in state:
+            if prefix + "disturbance._extra_state" not in state:  # format 1 has no such model
+                state.update(Disturbance().state_dict(prefix=prefix + "disturbance."))
             metadata = args[0]
             self.recordings = list(metadata.get("recordings", ()))
 

@@ -16,11 +16,13 @@ from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.scaling import Scaling
 from torchsysid.data.screening import screen
 from torchsysid.dynamics import observer
+from torchsysid.dynamics.disturbance import require_order
 from torchsysid.dynamics.observer import WINDOW, Record, StatePrior
 from torchsysid.dynamics.plant import HiddenStatePlant
 from torchsysid.dynamics.transition import Correction, Transition
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import DataError, SettingError
+from torchsysid.estimation.disturbances import train_with_disturbances
 from torchsysid.estimation.refining import Refining
 from torchsysid.models.base import DynamicModel
 from torchsysid.models.refine import labelled
@@ -92,25 +94,29 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
         self,
         data: Records,
         *,
+        noise: int = 0,
         validation: Records | None = None,
         log_dir: str | os.PathLike[str] | None = None,
         device: Any = None,
     ) -> Self:
         """Fit to the free-run error of one or several recordings; arguments as in `NARX.fit`."""
-        refining = self.first_training([record.to(device) for record in as_records(data)])
+        refining = self.first_training([record.to(device) for record in as_records(data)], noise)
         held = None if validation is None else refining.start.match(validation)
         self.load_state_dict(labelled(refining, refining.run(held, log_dir)).state_dict())
         return self.to(refining.start.mean.device)
 
-    def first_training(self, records: Sequence[IOData]) -> Refining:
+    def first_training(self, records: Sequence[IOData], noise: int) -> Refining:
         """The free-run training that `fit` runs on a copy, from a start that is made for it."""
+        require_order(noise)
         screened = screen(records, self.despike)
-        start, simulated = self._start(screened.clean)
+        start, simulated = self._start(screened.clean, noise)
         return Refining(start, screened, self.epochs, self.prior, False, simulated)
 
-    def _start(self, records: Sequence[IOData]) -> tuple[Self, list[IOData]]:
+    def _start(self, records: Sequence[IOData], noise: int) -> tuple[Self, list[IOData]]:
         """A copy to train, and any simulated records to train it on too."""
-        return copy.deepcopy(self).to(records[0].y.device).double().bind(records), []
+        start = copy.deepcopy(self).to(records[0].y.device).double().bind(records)
+        train_with_disturbances(start, noise)
+        return start, []
 
     def bind(self, records: Sequence[IOData]) -> Self:
         """Take channels and scaling from the data, and expect whitened states."""
@@ -152,6 +158,9 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
         waiting = as_array(u)[np.array(times)[:, None] - lags, channels]
         return self.mean.new_tensor(np.c_[x, waiting])
 
+    def usual_gain(self) -> np.ndarray:
+        return as_array(self.gain)
+
     def _state_prior(self) -> StatePrior:
         return StatePrior(*(as_array(getattr(self, name)) for name in StatePrior._fields))
 
@@ -159,7 +168,9 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
         transition, prior, states = self._undelayed(), self._state_prior(), []
         for piece in pieces:
             head = piece[: self.lead_in + STARTING_WINDOW]
-            x = observer.fit_state(transition, prior, *self.aligned(head.u, head.y))
+            x = observer.fit_state(
+                transition, self.disturbance, prior, *self.aligned(head.u, head.y)
+            )
             states.append(self._with_waiting_inputs(x[None], head.u, [self.lead_in]))
         return torch.cat(states)
 
@@ -181,12 +192,13 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
         (u, y), lengths = self.aligned(inputs, outputs), np.array(times) - self.lead_in
 
         def fitted(n: int) -> np.ndarray:
-            first = observer.fit_state(transition, prior, u[:n], y[:n])
-            return transition.run(first[None], u[None, :n]).state
+            first = observer.fit_state(transition, self.disturbance, prior, u[:n], y[:n])
+            correction = self.disturbance.correction(y[None, :n])
+            return transition.run(first[None], u[None, :n], False, correction).state
 
         states = [fitted(n) for n in lengths[lengths < WINDOW]]
         if lengths[-1] >= WINDOW:
-            correction = Correction(y[None, WINDOW:], as_array(self.gain))
+            correction = Correction(y[None, WINDOW:], self.predictor_gain())
             run = transition.run(fitted(WINDOW), u[None, WINDOW:], True, correction)
             states.append(np.r_[run.path[0], run.state][lengths[len(states) :] - WINDOW])
         return self._with_waiting_inputs(np.concatenate(states), inputs, times)
@@ -204,7 +216,9 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
         pairs = zip(starts, pieces, strict=True)
         own = [Record(x[: self.order], *self.aligned(piece.u, piece.y)) for x, piece in pairs]
         records = [record for share in ranks.each(own) for record in share]
-        runs = observer.TrainingRuns(self._undelayed(), records, self.output_spread)
+        runs = observer.TrainingRuns(
+            self._undelayed(), self.disturbance, records, self.output_spread
+        )
         if not runs.bounded:
             return None
         for name, value in runs.state_prior()._asdict().items():
@@ -214,6 +228,6 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
     @torch.no_grad()
     def trained_on(self, records: Sequence[IOData], **info: Any) -> Self:
         runs = self._learn_states(cut(records, self.lead_in, OBSERVED_PIECE, OBSERVED), None)
-        if runs is not None:
+        if runs is not None and not self.disturbance.with_plant:
             self.put("gain", self.mean.new_tensor(runs.observer_gain(self.mean)))
         return super().trained_on(records, **info)

@@ -14,6 +14,7 @@ from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.rows import PREVIEW, LaggedRows, lagged
 from torchsysid.data.scaling import Scaling
 from torchsysid.data.screening import Screened, screen
+from torchsysid.dynamics.disturbance import require_order
 from torchsysid.dynamics.transition import Correction
 from torchsysid.dynamics.wiring import Wiring, register
 from torchsysid.errors import DataError, NotFittedError, SettingError
@@ -30,6 +31,8 @@ from torchsysid.support import ranks
 from torchsysid.support.checks import as_array, as_tensor
 from torchsysid.training.prior import Prior
 
+# After free-run training: how far a predictor moves from its own newest output to the measured one.
+MEASURED_SHARES = (1.0, 0.5, 0.15, 0.0)
 NAMED_REGRESSORS = 12  # the most that `print` lists
 LOOK_AHEAD = 64  # samples in which a gap at the start of a training piece may find its other end
 
@@ -116,6 +119,7 @@ class NARX(RegressorModel):
         self,
         data: Records,
         *,
+        noise: int = 0,
         validation: Records | None = None,
         log_dir: str | os.PathLike[str] | None = None,
         device: Any = None,
@@ -127,10 +131,12 @@ class NARX(RegressorModel):
 
         Args:
             data: The training data.
+            noise: The order of a disturbance model. With one, the fit goes on as in `refine`.
             validation: Data to score in TensorBoard while an iterative fit runs.
             log_dir: Where an iterative fit writes TensorBoard logs.
             device: Where to fit; by default where the data is.
         """
+        require_order(noise)
         with self._unchanged_on_failure():
             screened = self._prepare(data, device)
             records = screened.clean
@@ -148,8 +154,8 @@ class NARX(RegressorModel):
             self._fit(records, **options)
             if isinstance(self.regressor, Regressor):
                 self.fit_info = self.fit_info.updated(self.regressor.info)
-            if interpolating:
-                refined = refine(self, screened.clean, log_dir=log_dir, despike=False)
+            if interpolating or noise:
+                refined = refine(self, screened.clean, noise=noise, log_dir=log_dir, despike=False)
                 self.load_state_dict(refined.state_dict())
             screened = screened.reviewed(self.predict)
         return super().trained_on(screened.clean, **screened.counts())
@@ -279,21 +285,46 @@ class NARX(RegressorModel):
     def states_along(self, u: Tensor, y: Tensor) -> Tensor:
         if not len(self.shifts):
             return u[:, :0]
-        record = IOData(u=u, y=self._filled(u, y) if y.isnan().any() else y)
-        return lagged(record, register(self.taps), slice(self.warmup, len(u))).to(u)
+        n, gain = self.warmup, self.predictor_gain()
+        if np.array_equal(gain, self.usual_gain()):
+            record = IOData(u=u, y=self._filled(u, y) if y.isnan().any() else y)
+            return lagged(record, register(self.taps), slice(n, len(u))).to(u)
+        first = as_array(self._state_after(u[None, :n], self._bridged_start(y)[None]))
+        correction = Correction(as_array(y[None, n:]), gain)
+        return u.new_tensor(
+            self.transition().run(first, as_array(u[None, n:]), True, correction).path[0]
+        )
+
+    def usual_gain(self) -> np.ndarray:
+        """It puts each measurement in place of the model's own newest output."""
+        held = register(self.taps)[: self._live]
+        newest = [
+            [float(tap == (output, 1)) for tap in held] + [np.inf] for output in range(self.n_y)
+        ]
+        return np.array(newest)
+
+    def possible_gains(self) -> list[np.ndarray]:
+        if not (self.n_u and self._live):
+            return []
+        gain = self.usual_gain()
+        return [np.c_[share * gain[:, :-1], gain[:, -1]] for share in MEASURED_SHARES]
+
+    def _bridged_start(self, y: Tensor) -> Tensor:
+        """The first `warmup` outputs, with straight lines across their gaps."""
+        absent = y.isnan().all(0)
+        if absent.any():
+            name = self.output_names[int(absent.int().argmax())]
+            raise DataError(f"The output {name!r} has no measured sample to start from.")
+        last_to_appear = int((~y.isnan()).int().argmax(0).max())
+        return bridged_tensor(y[: self.warmup + last_to_appear + 1])[: self.warmup]
 
     @torch.no_grad()
     def _filled(self, u: Tensor, y: Tensor) -> Tensor:
         """The outputs, with the model's own prediction in place of each missing one."""
         n, y = self.warmup, y.detach().clone()
-        if (absent := y.isnan().all(0)).any():
-            name = self.output_names[int(absent.int().argmax())]
-            raise DataError(f"The output {name!r} has no measured sample to start from.")
-        y[:n] = bridged_tensor(y[: n + int((~y.isnan()).int().argmax(0).max()) + 1])[:n]
+        y[:n] = self._bridged_start(y)
         state = self._state_after(u[None, :n], y[None, :n])
-        # As an observer, it puts each measurement in place of its own newest output.
-        newest = [[tap == (o, 1) for tap in register(self.taps)] for o in range(self.n_y)]
-        correction = Correction(as_array(y[None, n:]), np.c_[newest, np.full(self.n_y, np.inf)])
+        correction = Correction(as_array(y[None, n:]), self.usual_gain())
         run = self.transition().run(as_array(state), as_array(u[None, n:]), False, correction)
         y[n:] = torch.where(y[n:].isnan(), torch.from_numpy(run.y[0]).to(y), y[n:])
         return y

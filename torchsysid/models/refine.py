@@ -1,11 +1,21 @@
 """`refine`: training a fitted model on its free-run error."""
 
+import copy
 import os
 from typing import Any, TypeVar
 
+import torch
+
 from torchsysid.data.record import Records
 from torchsysid.data.screening import screen
+from torchsysid.dynamics.disturbance import require_order
 from torchsysid.errors import SettingError
+from torchsysid.estimation.disturbances import (
+    allow_instability,
+    is_unstable,
+    refit_predictor,
+    train_with_disturbances,
+)
 from torchsysid.estimation.refining import Refining, Trained
 from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import require_count, require_positive
@@ -17,6 +27,7 @@ def refine(
     model: M,
     data: Records,
     *,
+    noise: int | None = None,
     epochs: int | None = None,
     prior: float | None = None,
     validation: Records | None = None,
@@ -31,13 +42,15 @@ def refine(
     Args:
         model: Any fitted model, also a `NARX` around a module of your own.
         data: One or several recordings.
+        noise: The order of a disturbance model to train with the plant, on the prediction errors:
+            1 suits drift and feedback. By default it is as in the model's last training.
         epochs: The most epochs on whole records; by default up to 100, fewer for large problems.
         prior: The strength of the regularisation. By default it is chosen, as `info["prior"]`.
         validation: Data to score in TensorBoard.
         log_dir: Where to write TensorBoard logs.
         despike: Whether sensor faults count as missing; by default as in the model's own `fit`.
     """
-    refining = refining_of(model, data, epochs, prior, despike)
+    refining = refining_of(model, data, epochs, prior, despike, noise)
     held = None if validation is None else model.match(validation)
     result = labelled(refining, refining.run(held, log_dir))
     result.despike = model.despike if despike is None else despike
@@ -50,14 +63,22 @@ def refining_of(
     epochs: int | None = None,
     prior: float | None = None,
     despike: bool | None = None,
+    noise: int | None = None,
 ) -> Refining:
     """The training that `refine` runs."""
     if not isinstance(model, DynamicModel):
         raise SettingError(f"refine needs a NARX or StateSpace, got {type(model).__name__}.")
     require_count("epochs", epochs)
+    require_order(noise)
     require_positive("prior", prior, or_zero=True)
     despike = model.despike if despike is None else despike
     screened = screen(model.match(data), despike).reviewed(model.predict)
+    if noise is not None:
+        with torch.inference_mode(False):
+            model = copy.deepcopy(model)
+        train_with_disturbances(model, noise)
+        if noise and not model.disturbance.unstable and is_unstable(model, screened.clean):
+            allow_instability(model)
     return Refining(model, screened, epochs, prior)
 
 
@@ -74,6 +95,7 @@ def labelled(refining: Refining, trained: Trained) -> Any:
         prior=refining.strength,
         simulated_records=refining.simulated_count or model.fit_info.simulated_records,
     )
+    refit_predictor(model, screened.clean)
     if not refining.guarded:  # only now is there a model to look at the spikes with
         screened = screened.reviewed(model.predict)
         model.recordings = screened.clean

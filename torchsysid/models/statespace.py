@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
 from torchsysid.errors import SettingError
+from torchsysid.estimation.disturbances import train_with_disturbances
 from torchsysid.estimation.resizing import usable_features
 from torchsysid.estimation.starts import best_start
 from torchsysid.models.hidden import HiddenStateModel
@@ -74,9 +75,10 @@ class StateSpace(RegressorModel, HiddenStateModel):
         self.n_centers, self.projection, self.integrator = n_centers, projection, bool(integrator)
         self.epochs, self.prior, self.seed = epochs, prior, seed
 
-    def _start(self, records: Sequence[IOData]) -> tuple[Self, list[IOData]]:
+    def _start(self, records: Sequence[IOData], noise: int) -> tuple[Self, list[IOData]]:
         require_centers(self.n_centers, sum(ranks.each(sum(map(len, records)))))
         blank = StateSpace(**StateSpace.settings(self)).bind(records).cpu()
+        train_with_disturbances(blank, noise)
         start, simulated = best_start(
             blank, records, self.n_centers, self.projection, self.prior, self.seed
         )
@@ -125,7 +127,9 @@ class StateSpace(RegressorModel, HiddenStateModel):
         add_filter_state(self.regressor, usable_features(self), rng)
         settings: dict[str, Any] = self.settings() | {"order": self.order + 1}
         larger = StateSpace(**settings).bind(records)
-        larger.regressor = self.regressor
+        larger.regressor, larger.disturbance = self.regressor, self.disturbance
+        if self.disturbance.unstable:
+            larger.disturbance.put("gain", pad(self.disturbance.gain, (1, 0)))
         larger.put("examples", pad(self.examples, (1, 0)))
         larger.put("precision", torch.block_diag(self.precision.new_ones(1, 1), self.precision))
         for name in ("noise", "mean", "std"):

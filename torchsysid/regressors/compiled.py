@@ -209,6 +209,13 @@ def apply_logistic_weight(J: np.ndarray, row: int, error: float, beta: float) ->
 
 
 @jit
+def apply_logistic_weights(J: np.ndarray, beta: np.ndarray) -> None:
+    """The same for rows that end in their residuals already, and take the outputs in turn."""
+    for row in range(len(J)):
+        apply_logistic_weight(J, row, J[row, -1], beta[row % len(beta)])
+
+
+@jit
 def static_pass(
     net: Packed,
     work: np.ndarray,

@@ -21,38 +21,45 @@ AROUND_PEAK = 15  # lags before a peak of the correlation at which the effect ma
 DELAY_CHARGE = 10  # in -2 log likelihood, for having tried many dead times
 
 
-def dead_times(records: Sequence[IOData], limit: int | None = None) -> tuple[int, ...]:
+def dead_times(
+    records: Sequence[IOData], limit: int | None = None, controlled: Sequence[bool] = ()
+) -> tuple[int, ...]:
     """For each input, the first lag at which it helps to predict the outputs; 0 if none does.
 
     A short window of the input's lags, and of their squares, slides to where a least-squares
     model fits best. It then extends towards lag 0 for as long as that is significant. The window
-    tries every short lag, and long ones where the correlation has a peak.
+    tries every short lag, and long ones where the correlation has a peak. The present value of a
+    `controlled` input is never used: it follows from the output, and not the other way round.
     """
     records = [with_slow_outputs_bridged(record) for record in records]
     longest, n_u = max(records, key=len), records[0].n_u
     limit = LONGEST if limit is None else min(limit, LONGEST)
     near = min(len(longest) // 10, NEAR_COLUMNS // n_u, NEAR_LAGS, limit)
-    starts = [list(range(near + 1)) for _ in range(n_u)]
+    earliest = [int(closed) for closed in controlled] or [0] * n_u
+    starts = [list(range(first, max(near, first) + 1)) for first in earliest]
     for own, peak in zip(starts, _correlation_peaks(longest[: 5 * ROWS]), strict=True):
         if near < peak <= limit:
             own += range(max(peak - AROUND_PEAK, near + 1), peak + 1)
 
     fit = _WindowFit(records, [sorted({s + k for s in own for k in range(SPAN)}) for own in starts])
-    windows = [range(SPAN)] * n_u
+    windows = [range(first, first + SPAN) for first in earliest]
 
     def with_window(i: int, lags: range) -> float:
         return fit.cost([*windows[:i], lags, *windows[i + 1 :]])
 
     for i in [*range(n_u)] * 2:
         costs = {
-            d: with_window(i, range(d, d + SPAN)) + (DELAY_CHARGE if d else 0) for d in starts[i]
+            d: with_window(i, range(d, d + SPAN)) + (DELAY_CHARGE if d > earliest[i] else 0)
+            for d in starts[i]
         }
         start = min(costs, key=costs.__getitem__)
-        stop = (start if costs[start] < with_window(i, range(0)) else 0) + SPAN
+        stop = (start if costs[start] < with_window(i, range(0)) else earliest[i]) + SPAN
         extended = [range(d, stop) for d in range(stop) if {*range(d, stop)} <= fit.lags[i]]
         windows[i] = min(extended, key=lambda lags: with_window(i, lags))
     useful = [with_window(i, range(0)) > fit.cost(windows) for i in range(n_u)]
-    return tuple(min(windows[i].start, starts[i][-1]) if useful[i] else 0 for i in range(n_u))
+    return tuple(
+        min(windows[i].start, starts[i][-1]) if useful[i] else earliest[i] for i in range(n_u)
+    )
 
 
 class _WindowFit:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from torchsysid.data.gaps import with_slow_outputs_bridged
 from torchsysid.data.record import IOData
+from torchsysid.estimation.disturbances import train_with_disturbances
 from torchsysid.estimation.starts import linear_start
 from torchsysid.kernels import Additive, Gaussian, Hammerstein, Kernel, Linear, Polynomial
 from torchsysid.models.iv4 import IV4LSSVM
@@ -25,7 +26,7 @@ def _subspace_start(setup: Setup) -> Start:
         return Start(copy.deepcopy(setup.sibling))
     recipe = setup.recipe
     blank = StateSpace(recipe.order, 0, delay=recipe.delays, integrator=recipe.integrator)
-    blank.bind(setup.everything)
+    train_with_disturbances(blank.bind(setup.everything), recipe.noise)
     return Start(linear_start(blank, setup.records, setup.train), tuning.SUBSPACE_WORK)
 
 

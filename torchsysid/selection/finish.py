@@ -67,6 +67,8 @@ def _refitted(refit: Refit, ranked: Sequence[Candidate]) -> Entry | None:
 
 @torch.no_grad()
 def _stays_bounded(model: DynamicModel, refit: Refit) -> bool:
+    if model.disturbance.unstable:  # it is not meant to; its predictor has passed the search
+        return True
     n = max(refit.state.holdout.window, model.warmup)
     for run in (record[span] for record in refit.records for span in record.stretches()):
         try:

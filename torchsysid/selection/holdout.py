@@ -1,7 +1,7 @@
 """Which parts of the training data are held out, and how a model is scored on them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from torchsysid.data.pieces import cut
 from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
 from torchsysid.errors import DataError
+from torchsysid.estimation.criterion import FreeRunCriterion
 from torchsysid.estimation.distilling import SHORT
 from torchsysid.estimation.refining import CHARGE
 from torchsysid.models.base import DynamicModel
@@ -112,7 +113,39 @@ class Holdout:
 
     @torch.no_grad()
     def errors(self, model: DynamicModel, fold: Fold) -> np.ndarray:
-        """The standardised free-run errors on a fold's blocks; NaN where a run is starting."""
+        """The standardised errors on a fold's blocks, of the kind that the model is trained on.
+
+        They are NaN where a run is starting.
+        """
+        if model.disturbance.with_plant:
+            errors = self.long_run_errors(model, fold, model.disturbance.arma().innovations)
+        else:
+            errors = self._free_run_errors(model, fold)
+        if not fold.seen:
+            return errors
+        # Errors on training data flatter, by a share that grows with the parameters.
+        values = model.n_y * sum(map(len, fold.excerpt))
+        return errors * math.exp(min(CHARGE * model.n_parameters / values, 10) / 2)
+
+    @torch.no_grad()
+    def long_run_errors(
+        self,
+        model: DynamicModel,
+        fold: Fold,
+        filtered: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> np.ndarray:
+        """Of runs that start well before each block, where no disturbance can mislead the state."""
+        parts = []
+        for record, start, stop in fold.held:
+            parts.append(np.full((stop - start, model.n_y), np.nan))
+            run = record[max(start - tuning.RUN_UP - model.lead_in, 0) : stop]
+            scored = min(stop - start, len(run) - max(self.window, model.warmup))
+            if scored > 0:
+                (errors,) = FreeRunCriterion(model, [run]).errors()
+                parts[-1][-scored:] = filtered(errors)[-scored:] / self.scale
+        return np.concatenate(parts)
+
+    def _free_run_errors(self, model: DynamicModel, fold: Fold) -> np.ndarray:
         n, parts = max(self.window, model.warmup), []
         for record, start, stop in fold.held:
             parts.append(np.full((stop - start, model.n_y), np.nan))
@@ -125,11 +158,7 @@ class Holdout:
             )
             ahead = ahead[start - stop :]
             parts[-1][-len(ahead) :] = as_array(run.y[-len(ahead) :] - ahead) / self.scale
-        if not fold.seen:
-            return np.concatenate(parts)
-        # Errors on training data flatter, by a share that grows with the parameters.
-        values = model.n_y * sum(map(len, fold.excerpt))
-        return np.concatenate(parts) * math.exp(min(CHARGE * model.n_parameters / values, 10) / 2)
+        return np.concatenate(parts)
 
 
 def _period(record: IOData) -> int | None:

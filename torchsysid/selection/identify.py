@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchsysid.data.feedback import find_feedback
 from torchsysid.data.lags import Lags
 from torchsysid.data.record import Records, as_records
 from torchsysid.data.screening import screen
@@ -45,6 +46,7 @@ def identify(
     projection: int | None = None,
     degree: int | None = None,
     prior: float | None = None,
+    noise: int | None = None,
     despike: bool = True,
     progress: bool | None = None,
     log_dir: str | os.PathLike[str] | None = None,
@@ -71,6 +73,8 @@ def identify(
         n_centers: Of an RBFN or a state-space model, as is `projection`.
         degree: Of a polynomial.
         prior: The strength of the regularisation.
+        noise: The order of the disturbance model that is trained with the plant. With 0, models
+            are trained and compared on their free run, whatever the data.
         despike: Whether sensor spikes and a logger's marks, such as -9999, count as missing.
         progress: Whether to show a progress bar; by default, on a terminal.
         log_dir: Where to write TensorBoard logs of the final training.
@@ -81,7 +85,17 @@ def identify(
     require_positive("time_limit", time_limit)
     require_positive("effort", effort)
     pins = Pins(
-        family, lags, order, delay, feedthrough, n_centers, projection, degree, prior, max_warmup
+        family,
+        lags,
+        order,
+        delay,
+        feedthrough,
+        n_centers,
+        projection,
+        degree,
+        prior,
+        max_warmup,
+        noise,
     )
     given = as_records(data)
     records = [record.to("cpu") for record in given]
@@ -93,7 +107,18 @@ def identify(
         usual = budget_for(screened.clean)
         budget = min(effort * usual, tuning.PACE * (time_limit or math.inf))
         searching = budget * tuning.SEARCH_SHARE * budget_for(holdout.records) / usual
-        state = SearchState(holdout, pins, _dead_times(holdout, pins), searching, seed)
+        in_loop = {loop.input for loop in find_feedback(screened.clean)}
+        controlled = tuple(name in in_loop for name in records[0].input_names)
+        order_of_noise = (tuning.NOISE_ORDER if in_loop else 0) if noise is None else noise
+        state = SearchState(
+            holdout,
+            pins,
+            _dead_times(holdout, pins, controlled),
+            searching,
+            seed,
+            order_of_noise,
+            controlled,
+        )
         with progress_bar("Identifying", 1.0, progress) as bar:
             search = Search(state, clock, pool, bar)
             ranked = _ranking(search)
@@ -121,8 +146,10 @@ def _ranking(search: Search) -> list[Candidate]:
     return search.ranked()
 
 
-def _dead_times(holdout: Holdout, pins: Pins) -> tuple[int, ...]:
+def _dead_times(holdout: Holdout, pins: Pins, controlled: tuple[bool, ...]) -> tuple[int, ...]:
     records = holdout.sample
     if pins.lags or not records[0].n_u:
         return ()
-    return dead_times(records, None if pins.max_warmup is None else max(pins.max_warmup - 2, 0))
+    return dead_times(
+        records, None if pins.max_warmup is None else max(pins.max_warmup - 2, 0), controlled
+    )

@@ -3,11 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchsysid.data.pieces import cut
-from torchsysid.estimation.criterion import FreeRunCriterion
+from torchsysid.estimation.disturbances import fit_predictor
+from torchsysid.estimation.prediction_error import criterion_for
+from torchsysid.metrics import rms
 from torchsysid.selection.candidate import Candidate
+from torchsysid.selection.holdout import Holdout
 from torchsysid.selection.recipe import Recipe
 from torchsysid.selection.refit import Entry, Refit
 from torchsysid.selection.state import SearchState
@@ -25,14 +29,24 @@ def labelled(
     """The chosen model, with settings and an `info` that describe it."""
     origin, records = chosen.origin, refit.records
     model = chosen.model.with_settings_of_fit(origin.recipe.prior, despike)
-    errors = FreeRunCriterion(model, cut(records, model.lead_in)).residuals()
-    return model.trained_on(
+    errors = criterion_for(model, cut(records, model.lead_in)).residuals()
+    model.trained_on(
         records,
         family=origin.family.name,
-        held_out_rmse=(origin.rmse * refit.state.holdout.scale).tolist(),
+        held_out_rmse=_held_out_rmse(origin, refit.state.holdout).tolist(),
         candidates=_table(origin.recipe, ranked, passed_over, refit.state),
         downweighted=int((errors.square() > beta_floor(errors)).any(1).sum()),
     )
+    fit_predictor(model, records, refit.predictor_order)
+    return model
+
+
+def _held_out_rmse(candidate: Candidate, holdout: Holdout) -> np.ndarray:
+    """Of the free run, or for an unstable plant of the prediction, in physical units."""
+    if not candidate.recipe.noise or candidate.recipe.unstable:
+        return candidate.rmse * holdout.scale
+    errors = map(holdout.long_run_errors, candidate.models, holdout.folds)
+    return rms(np.concatenate([*errors]), empty=0) * holdout.scale
 
 
 def _table(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from torchsysid.data.lags import Lags
+from torchsysid.dynamics.disturbance import require_order
 from torchsysid.errors import DataError, SettingError
 from torchsysid.models.statespace import MAX_ORDER
 from torchsysid.regressors.start import SVR_ROWS
@@ -26,12 +27,14 @@ class Pins:
     degree: int | None = None
     prior: float | None = None
     max_warmup: int | None = None
+    noise: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("order", "n_centers", "max_warmup"):
             require_count(name, getattr(self, name), least=0)
         for name in ("projection", "degree"):
             require_count(name, getattr(self, name))
+        require_order(self.noise)
         require_positive("prior", self.prior, or_zero=True)
         if (self.order or 0) > MAX_ORDER:
             raise SettingError(f"order must be at most {MAX_ORDER}, got {self.order}.")

@@ -101,6 +101,8 @@ class Recipe:
         projection: The number of directions in which an RBFN is nonlinear.
         prior: The strength of the regularisation.
         integrator: As in `StateSpace`.
+        unstable: As in `Disturbance`.
+        noise: The order of the disturbance model that is trained with the plant.
     """
 
     family: Family
@@ -111,6 +113,8 @@ class Recipe:
     projection: int = 0
     prior: float = 1.0
     integrator: bool = False
+    unstable: bool = False
+    noise: int = 0
 
     @property
     def warmup(self) -> int:
@@ -125,6 +129,7 @@ class Recipe:
         parts = [f"order {self.order}"]
         if self.family.form is not Form.LAGS:
             parts += ["integrator"] if self.integrator else []
+            parts += ["unstable"] if self.unstable else []
             parts += [f"delay {list(self.delays)}"] if any(self.delays) else []
         elif lags_pinned:
             parts = ["pinned lags"]
@@ -135,4 +140,4 @@ class Recipe:
             parts.append(f"degree {self.size}")
         elif self.size:
             parts.append(f"{self.size} centres in {self.projection}-D")
-        return ", ".join(parts)
+        return ", ".join(parts + ([f"noise {self.noise}"] if self.noise else []))

@@ -17,6 +17,7 @@ from torchsysid.estimation import resizing
 from torchsysid.estimation.brief import train_briefly
 from torchsysid.estimation.criterion import FreeRunCriterion
 from torchsysid.estimation.distilling import SHORT, Average, well_fitted
+from torchsysid.estimation.disturbances import fit_predictor
 from torchsysid.models.base import DynamicModel
 from torchsysid.models.narx import NARX
 from torchsysid.regressors.base import Regressor
@@ -53,6 +54,11 @@ class Refit:
     clock: Clock
     log_dir: str | os.PathLike[str] | None
 
+    @property
+    def predictor_order(self) -> int:
+        """The highest order of the final disturbance model; 0 keeps the pinned one."""
+        return tuning.PREDICTOR_ORDER if self.state.pins.noise is None and self.state.n_u else 0
+
     def of(self, ranked: Sequence[Candidate]) -> Entry:
         """The model to come of the first candidate, and of those that are nearly as good."""
         best, holdout = ranked[0], self.state.holdout
@@ -61,8 +67,8 @@ class Refit:
             assert isinstance(model, NARX) and isinstance(model.regressor, Regressor)
             model.regressor.fit_rows(model.rows([*map(with_slow_outputs_bridged, self.records)]))
             return Entry(best, model)
-        members = [best] if holdout.excerpted else members_to_average(ranked)
-        if len(members) > 1 or (holdout.short and best.family.network):
+        members = [best] if holdout.excerpted or best.recipe.noise else members_to_average(ranked)
+        if len(members) > 1 or (holdout.short and best.family.network and not best.recipe.noise):
             return self._distilled(self._models_to_average(members))
         self._train([Entry(best, model)], self.records, 1.0, tuning.FINAL_EPOCHS, last=True)
         return Entry(best, model)
@@ -74,7 +80,8 @@ class Refit:
         if model.n_u and not (holdout.excerpted or self.clock.expired()):
             rested = [*map(with_longer_rest, data)]
             train_briefly(model, rested, tuning.BASELINE_EPOCHS, linear.recipe.prior)
-        return model.trained_on(data)
+        fit_predictor(model.trained_on(data), data, self.predictor_order)
+        return model
 
     def _models_to_average(self, members: Sequence[Candidate]) -> list[Entry]:
         """The members' models and some fresh ones, as far as they fit all the data well."""

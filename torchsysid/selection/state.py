@@ -24,15 +24,25 @@ class SearchState:
 
     Attributes:
         delays: The dead time of each input, as far as it is known.
+        noise: The order of the disturbance model that candidates are trained with.
+        controlled: For each input, whether it is under feedback. It then cannot act at once.
         budget: The work that the search may spend.
         families: Those that may win. Linear models are tried in any case, as others start there.
         samples: That a model of one fold is trained on.
     """
 
     def __init__(
-        self, holdout: Holdout, pins: Pins, delays: tuple[int, ...], budget: float, seed: int
+        self,
+        holdout: Holdout,
+        pins: Pins,
+        delays: tuple[int, ...],
+        budget: float,
+        seed: int,
+        noise: int,
+        controlled: tuple[bool, ...],
     ) -> None:
         self.holdout, self.pins, self.delays, self.budget = holdout, pins, delays, budget
+        self.noise, self.controlled = noise, controlled
         self.rng = np.random.default_rng(seed)
         self.results: list[Candidate] = []
         self.samples = sum(map(len, holdout.folds[0].excerpt))
@@ -80,13 +90,21 @@ class SearchState:
 
     def new_job(self, recipe: Recipe) -> Job | None:
         """One that builds the recipe from nothing, unless that is done or not allowed."""
+        recipe = replace(recipe, noise=self.noise)
         if recipe.family.start is None:
             return self._job_from_linear(recipe)
-        recipe = self.pins.apply(recipe)
+        recipe = self.pins.apply(self._without_feedthrough(recipe))
         if recipe in self.built or not self.allows(recipe):
             return None
         self.built.add(recipe)
         return Job(recipe, tuning.LINEAR_EPOCHS if recipe.family.linear else tuning.FIRST_EPOCHS)
+
+    def _without_feedthrough(self, recipe: Recipe) -> Recipe:
+        """Through the present value of a controlled input, a model would learn the controller."""
+        pairs = zip(recipe.delays, self.controlled, strict=False)  # pinned lags have no delays
+        return replace(
+            recipe, delays=tuple(max(delay, 1) if closed else delay for delay, closed in pairs)
+        )
 
     def new_jobs(self, *recipes: Recipe) -> Iterator[Job]:
         """Each `new_job` that there is."""
@@ -94,7 +112,7 @@ class SearchState:
 
     def _job_from_linear(self, recipe: Recipe) -> Job | None:
         """Put centres on the linear state-space model that is nearest in order, or next above."""
-        linear = [c for c in self.ranked(LINEAR_STATES) if c.recipe.integrator == recipe.integrator]
+        linear = [c for c in self.ranked(LINEAR_STATES) if _same_poles(c.recipe, recipe)]
         if not linear or recipe.family not in self.families:
             return None
         base = min(linear, key=lambda candidate: abs(candidate.recipe.order - recipe.order - 0.25))
@@ -108,3 +126,7 @@ class SearchState:
             )
 
         return Job(new, tuning.CENTER_EPOCHS[self.holdout.length], start)
+
+
+def _same_poles(one: Recipe, other: Recipe) -> bool:
+    return (one.integrator, one.unstable) == (other.integrator, other.unstable)

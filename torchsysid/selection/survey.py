@@ -1,11 +1,12 @@
 """The search's second phase: a few first models of each family."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Job
-from torchsysid.selection.families import ARX, LINEAR_STATES
+from torchsysid.selection.families import ARX, LINEAR_STATES, STATE_SPACE
 from torchsysid.selection.orders import lowest_good_order
 from torchsysid.selection.recipe import Family, Form, Hints, Recipe
 from torchsysid.selection.state import Jobs, SearchState
@@ -31,7 +32,11 @@ def _first_tries(state: SearchState) -> Iterator[Job]:
         for family in state.families
         for turn, fields in family.first_tries(hints).items()
     ]
-    yield from state.new_jobs(*(recipe for _, recipe in sorted(tries, key=lambda pair: pair[0])))
+    recipes = [recipe for _, recipe in sorted(tries, key=lambda pair: pair[0])]
+    if any(best.recipe.unstable for best in state.ranked(ARX, LINEAR_STATES)[:1]):
+        unstable = [replace(r, unstable=True) for r in recipes if r.family is STATE_SPACE]
+        recipes = unstable + recipes
+    yield from state.new_jobs(*recipes)
     for family in state.families:  # a tight `max_warmup` may rule out everything above
         if family.form is Form.LAGS and all(recipe.family is not family for recipe in state.built):
             yield from state.new_jobs(_recipe(state, family, {"taps": 1}))

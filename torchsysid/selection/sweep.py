@@ -27,7 +27,13 @@ class Sweep:
         record = max(holdout.records, key=len)[: tuning.SWEEP_SAMPLES]
         n = max(holdout.window, *(c.models[0].warmup for c in near))
         self.scale, self.limit = holdout.scale, np.inf
-        if len(peers) < tuning.FEWEST_PEERS or not record.n_u or holdout.short or len(record) <= n:
+        if (
+            len(peers) < tuning.FEWEST_PEERS
+            or not record.n_u
+            or holdout.short
+            or ranked[0].recipe.unstable
+            or len(record) <= n
+        ):
             return
         gain = torch.linspace(0, tuning.OVERDRIVE, len(record), dtype=torch.float64)[:, None]
         gain[:n], level = 1, record.u.mean(0)

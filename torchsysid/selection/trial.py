@@ -12,6 +12,7 @@ import torch
 from torchsysid.data.record import IOData
 from torchsysid.errors import SysIdError
 from torchsysid.estimation.brief import train_briefly
+from torchsysid.estimation.disturbances import is_unstable, train_with_disturbances
 from torchsysid.metrics import rms
 from torchsysid.models.base import DynamicModel
 from torchsysid.selection import tuning
@@ -73,6 +74,10 @@ class Trial:
         for fold in [*range(first + 1, count), *range(first)]:
             fits[fold] = self._fit(fold, self._start(fold, fits[first].model))
         in_order = self._with_stuck_folds_restarted([fits[fold] for fold in range(count)])
+        if self.job.recipe.unstable and not all(
+            is_unstable(fit.model, self.holdout.records) for fit in in_order
+        ):
+            return Candidate(self.job.recipe, self.work)
         if not self.job.recipe.family.bounded:
             _overdrive(in_order[0].model, self._data(0))
         return self._scored(in_order)
@@ -93,6 +98,7 @@ class Trial:
             setup = Setup(recipe, records, self.holdout.records, lags, sibling, train, self.stop)
             model, work = recipe.family.start(setup)
         self.work += work
+        train_with_disturbances(model, recipe.noise)
         return model
 
     def _fit(self, fold: int, model: DynamicModel) -> _Fit:
@@ -142,6 +148,7 @@ class Trial:
             return Candidate(self.job.recipe, self.work)
         repeats = redundancy(torch.from_numpy(errors / (rmse + 1e-12)))
         charge = tuning.CHARGE * (size * repeats / errors.size + math.log(size) / 2)
+        weight = tuning.WHITENED_WEIGHT if self.job.recipe.noise else 1
         return Candidate(
             self.job.recipe,
             self.work,
@@ -149,7 +156,7 @@ class Trial:
             rmse=rmse,
             by_fold=[fit.held_out_error for fit in fits],
             redundancy=repeats,
-            score=math.log(rmse.mean() + tuning.ROUND_OFF) + charge,
+            score=weight * math.log(rmse.mean() + tuning.ROUND_OFF) + charge,
             converged=self.converged,
             errors=errors,
         )

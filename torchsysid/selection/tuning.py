@@ -34,6 +34,7 @@ EXCERPT, PIECE = 10_000, 2500  # samples of a long record that the search trains
 WINDOW = 50  # measured samples that start a scored run, as in the public benchmarks
 SHORTEST_CYCLE = 200  # samples; a shorter period of the input is not worth treating as the record
 MOVES_KEPT = 10  # an input counts as still if holding out shrinks its range by more than this
+RUN_UP = 300  # samples before a block, in which a run under disturbances forgets its start
 FORECAST = 5  # steps ahead at which a model without inputs is scored
 
 # Scoring.
@@ -43,6 +44,12 @@ LOST = 100  # standard deviations of error, from which a model counts as failed
 HOPELESS = 1.6  # times the leader's error on a fold, at which the other folds are not tried
 STUCK = 0.7  # a fold restarts from a sibling whose error on unseen data is this share of its own
 OVERDRIVE = 1.3  # times the training inputs, which a model must survive
+
+# Disturbances.
+NOISE_ORDER = 1  # of the model that the search trains with: white noise on a drift or a lag
+PREDICTOR_ORDER = 6  # the highest, of the one that is fitted to the winner's errors
+WHITENED_WEIGHT = 2.0  # on the log error; filtering hides more of a plant's error than of the noise
+UNSTABLE_EPOCHS = 20
 
 # Stopping early.
 LEAST_SHARE = 0.4  # of the search, before which white errors do not end it

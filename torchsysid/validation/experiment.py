@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchsysid.data.feedback import Feedback, find_feedback
 from torchsysid.data.record import IOData, spans
 from torchsysid.support.checks import as_array
-from torchsysid.validation.feedback import Feedback, find_feedback
 
 RESOLUTION = 12  # values within this fraction of an input's range are one level
 COVERED = 0.98  # of the samples; the rest may be on their way from one level to another

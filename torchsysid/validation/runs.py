@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchsysid.data.pieces import cut
 from torchsysid.data.record import IOData
+from torchsysid.dynamics.prediction import Predictor
 from torchsysid.dynamics.runs import guarded_run
 from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
@@ -85,15 +86,14 @@ def ahead(
         up to `origins` evenly spread samples. They are NaN beyond the end of the piece.
     """
     u, y = _startable(model, piece, warmup)
-    count = len(piece) - warmup
-    states, inputs = as_array(model.states_along(u, y)[-count:]), as_array(u[-count:])
-    transition, bounds = model.transition(), _bounds(model, piece)
+    count, skipped = len(piece) - warmup, max(warmup - model.warmup, 0)
+    predictor, (level, limit) = Predictor(model, u, y), _bounds(model, piece)
     measured = np.vstack([as_array(piece.y[warmup:]), np.full((steps, model.n_y), np.nan)])
 
     def errors(starts: np.ndarray, length: int) -> np.ndarray:
         at = starts[:, None] + np.arange(length)
-        run = guarded_run(transition, states[starts], inputs[at.clip(max=count - 1)], *bounds)
-        return measured[at] - run.y
+        run = predictor.runs(skipped + starts, length)
+        return measured[at] - np.where(np.abs(run - level) < limit, run, np.inf)
 
     some = np.linspace(0, count - 1, min(origins, count)).astype(int)
     return errors(np.arange(count), 1)[:, 0], errors(some, steps)
