@@ -7,6 +7,7 @@ python scripts/train.py --config configs/statespace.yaml --data.path plant.csv
 
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +114,9 @@ class Command(LightningCLI):
         parser.add_argument(
             "--refine", type=bool, default=False, help="Train on the free-run error afterwards."
         )
+        parser.add_argument(
+            "--noise", type=int, default=0, help="The order of a disturbance model to train with."
+        )
         parser.add_lightning_class_args(Checkpoint, "checkpoint")
         parser.set_defaults({"checkpoint.save_on_train_epoch_end": True})
 
@@ -147,28 +151,29 @@ def print_scores(model: DynamicModel, name: str, data: tsi.IOData, window: int) 
 
 def train(model: DynamicModel, data: Data, trainer: Trainer, config: Any) -> None:
     """Run the model's own fit and any refinement, or what a checkpoint leaves of them."""
-    checkpoint = config.ckpt_path
+    checkpoint, refine = config.ckpt_path, config.refine or config.noise
+    refinement = partial(tsi.Refinement, model, noise=config.noise)
     start = tsi.Refinement.start_in(checkpoint) if checkpoint else None
 
     def run(module: LightningModule, trainer: Trainer, checkpoint: str | None) -> None:
         trainer.fit(module, data, ckpt_path=checkpoint, weights_only=True)
 
     if not isinstance(model, tsi.NARX):  # its own fit is on the free-run error
-        run(tsi.Refinement(model), trainer, checkpoint)
+        run(refinement(), trainer, checkpoint)
     elif start is not None:
         model.load_state_dict(start)
         alone = isinstance(model.regressor, RBFN)
         if trainer.is_global_zero or not alone:
-            run(tsi.Refinement(model), second_trainer(trainer) if alone else trainer, checkpoint)
+            run(refinement(), second_trainer(trainer) if alone else trainer, checkpoint)
     elif isinstance(model.regressor, RBFN):
         run(tsi.Regression(model), trainer, checkpoint)
-        if config.refine and trainer.is_global_zero:
+        if refine and trainer.is_global_zero:
             tsi.save(model, folder_of(trainer) / "model.pt")
-            run(tsi.Refinement(model), second_trainer(trainer), None)
+            run(refinement(), second_trainer(trainer), None)
     elif checkpoint:
         raise SettingError(f"{checkpoint} is not a checkpoint of this model's training.")
-    elif config.refine:
-        run(tsi.Refinement(model), trainer, None)
+    elif refine:
+        run(refinement(), trainer, None)
     else:  # a kernel model is solved for, and has no epochs
         model.fit(data.records, device=trainer.strategy.root_device).cpu()
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from draws import Draw
-from truth import LOST, model_error, reference_error
+from truth import LOST, model_error, one_step_ratio, reference_error
 
 import torchsysid as tsi
 
@@ -62,6 +62,7 @@ def run(seed, folder):
         tsi.save(model, folder / f"{seed}.pt")
         result |= {
             "error": model_error(draw, model),
+            "one_step": one_step_ratio(draw, model),
             "model": report.model,
             "grade": report.findings[0].grade,
             "verdict": report.verdict,
@@ -71,6 +72,6 @@ def run(seed, folder):
     except tsi.SysIdError as error:
         result.setdefault("seconds", time.process_time() - began)
         result |= {"error": LOST, "model": "none", "grade": "bad", "verdict": str(error)}
-        result |= {"removed": 0, "coverage": float("nan")}
+        result |= {"removed": 0, "coverage": float("nan"), "one_step": float("inf")}
     (folder / f"{seed}.json").write_text(json.dumps(result, indent=1))
     return result

@@ -9,6 +9,7 @@ WRONG, ACCURATE = (
     0.03,
 )  # true errors: above one nothing may hold up, below the other all should
 LEAST_REFERENCE = 1e-4  # a run that rests on a limit can be fitted with no error at all
+PREDICTS_WELL = 1.05  # times the one-step error of an ARX model, and the error of its own free run
 CHANGED = 1.25  # the ratio of two true errors from which a draw counts as better or worse
 
 
@@ -32,6 +33,7 @@ def summary(results):
         "Wrong, yet holds up",
         "Accurate, yet doubted",
         "In the 90% band",
+        "Predicts well",
         "CPU seconds",
     ]
     rows = [[name, len(group), *_scores(group)] for name, group in _by_experiment(results)]
@@ -77,6 +79,7 @@ def _scores(group):
         f"{(wrong & holds_up).sum()} of {wrong.sum()}",
         f"{(accurate & ~holds_up).sum()} of {accurate.sum()}",
         "-" if coverage is np.ma.masked else f"{coverage:.0%}",
+        f"{(_column(group, 'one_step') <= PREDICTS_WELL).sum()} of {len(group)}",
         np.median(_column(group, "seconds")),
     ]
 

@@ -1,10 +1,12 @@
 """The true error of a model, and that of a fit which knows the plant's equations."""
 
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
 import torch
 from draws import NOISE
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import optimize, signal
 from simulation import parameter_count, simulate
 
@@ -12,6 +14,7 @@ import torchsysid as tsi
 
 WINDOW = 50  # true outputs that start the model's run, unless it needs more
 LOST = 10.0  # the error of a run that fails, and the most that any run counts for
+ARX_ORDER = 10
 NUDGE = 1e-5  # of a parameter's logarithm, for the Jacobian
 
 
@@ -54,6 +57,37 @@ def _in_loop(draw, model, fresh, n):
         y, state = model.step(state, u[k])
         outputs.append(y)
     return torch.stack(outputs).numpy()
+
+
+@torch.no_grad()
+def one_step_ratio(draw, model):
+    """The test's one-step error over the lesser of an ARX model's and the free run's error."""
+    stretch = max(draw.test.stretches(), key=lambda span: span.stop - span.start)
+    test, n = draw.test[stretch], max(WINDOW, model.warmup)
+    measured = test.y[n:].numpy()
+    rivals = [_arx_prediction(draw.train, test)[n - ARX_ORDER :]]
+    with suppress(tsi.SysIdError):
+        rivals.append(model.simulate(test.u, test.y[:n]).numpy())
+    own, ratios = model.predict(test)[n - model.warmup :].numpy(), []
+    for rival in rivals:
+        both = ~np.isnan(measured - rival)
+        with np.errstate(all="ignore"):
+            ours, theirs = (np.where(both, measured - y, 0) ** 2 for y in (own, rival))
+            ratios.append(np.nanmean(np.sqrt(ours.sum(0) / theirs.sum(0))))
+    return float(np.nanmax(ratios))
+
+
+def _arx_prediction(train, test):
+    """By least squares on the complete rows; NaN where a row is not complete."""
+
+    def rows(record):
+        signals = torch.cat([record.y, record.u], 1).numpy()
+        past = sliding_window_view(signals[:-1], ARX_ORDER, 0).reshape(len(record) - ARX_ORDER, -1)
+        return np.c_[past, np.ones(len(past))], record.y[ARX_ORDER:].numpy()
+
+    X, Y = rows(train)
+    complete = ~np.isnan(np.c_[X, Y]).any(1)
+    return rows(test)[0] @ np.linalg.lstsq(X[complete], Y[complete])[0]
 
 
 def reference_error(draw):

@@ -146,7 +146,9 @@ def test_a_config_names_any_model(train, data, config, kind, free_run_nrmse):
     assert "test         free-run" in printed
 
 
-@pytest.mark.parametrize("config", ["statespace --model.kind.epochs 14", "iv4 --refine true"])
+@pytest.mark.parametrize(
+    "config", ["statespace --model.kind.epochs 14", "iv4 --refine true", "statespace --noise 1"]
+)
 def test_free_run_training_resumes_to_the_same_model(train, data, config):
     line = f"{config} --data.path plant.csv --data.train [0,400]"
     train(line)

@@ -34,6 +34,7 @@ def by_fit(records):
         "rbfn by gd": tsi.NARX(tsi.RBFN(n_centers=4, epochs=5, optimizer="gd"), LAGS).fit(records),
         "refined lssvm": tsi.refine(lssvm, records, epochs=4),
         "refined rbfn": tsi.refine(rbfn, records, epochs=4),
+        "disturbed rbfn": tsi.refine(rbfn, records, epochs=4, noise=1),
         "state space": tsi.StateSpace(2, 0, epochs=4).fit(records),
     }
     return {name: model.predict(recording(50, 9), 5) for name, model in models.items()}

@@ -129,6 +129,10 @@ class Plant(FittedModule, ABC):
     def states_along(self, u: Tensor, y: Tensor) -> Tensor:
         """The state after the first `warmup`, `warmup + 1`, ... T - 1 samples of one record."""
 
+    def track(self, u: Tensor, y: Tensor) -> tuple[Tensor, np.ndarray | None]:
+        """`states_along`, and the ARMA model's states if they are estimated together."""
+        return self.states_along(u, y), None
+
     def predictor_gain(self) -> np.ndarray:
         """As in `Correction`: how `states_along` follows the measurements."""
         if len(self.disturbance.gain):
@@ -160,6 +164,9 @@ class Plant(FittedModule, ABC):
         if linear is not None:
             typical = np.r_[as_array(self.state_scaling().shift), as_array(self.mean[self.n_y :])]
             linear.shrink_poles(radius, typical)
+
+    def shift_outputs(self, offsets: np.ndarray) -> None:
+        """Add a constant to each output of every run, if the equations have room for one."""
 
     def enforce_stability(self) -> None:
         """After training under a penalty on unstable poles, remove what that has let pass."""

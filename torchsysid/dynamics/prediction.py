@@ -13,11 +13,14 @@ class Predictor:
     def __init__(self, plant: Plant, u: Tensor, y: Tensor) -> None:
         self._transition, self._gain = plant.transition(), plant.predictor_gain()[:, :-1]
         self._u = as_array(u[plant.warmup :])
-        self._states = as_array(plant.states_along(u, y))
+        states, disturbances = plant.track(u, y)
+        self._states = as_array(states)
         self._arma = plant.disturbance.arma() if plant.disturbance.order else None
         self._measured = as_array(y[plant.warmup :])
         if self._arma is not None:
-            self._disturbances = self._arma.states(self.errors)
+            self._disturbances = (
+                self._arma.states(self.errors) if disturbances is None else disturbances
+            )
 
     @property
     @np.errstate(invalid="ignore")

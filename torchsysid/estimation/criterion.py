@@ -67,7 +67,7 @@ class FreeRunCriterion(Objective):
         if pieces:
             with torch.no_grad():
                 self.states = as_array(plant.starting_states(clean or pieces))
-        self.emphasis = np.ones(plant.n_y)
+        self.emphasis, self.overflowed = np.ones(plant.n_y), False
 
         self._n_parameters = sum(parameter.numel() for parameter in self.parameters)
         self._linear: LinearPart | None = self.transition.linear_part if keep_stable else None

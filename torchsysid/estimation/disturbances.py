@@ -20,6 +20,7 @@ from torchsysid.support import ranks
 from torchsysid.support.checks import as_array
 
 SAMPLES, PIECE = 8192, 4096  # that an ARMA model is fitted to; far more than its few values need
+CENTRED_SAMPLES = 65_536  # over which the mean of a drift is taken
 FARTHEST = 100  # standard deviations, at which a diverged run's errors are clipped
 SHORTEST = 10  # errors of a piece, below which it shows nothing of their colour
 # An unstable plant's first gain is Kalman's for this much process noise, relative to the sensor's.
@@ -44,9 +45,7 @@ def start_disturbances(plant: Plant, records: Sequence[IOData]) -> None:
     disturbance = plant.disturbance
     if not disturbance.with_plant or disturbance.reflections.any():
         return
-    criterion = FreeRunCriterion(plant, cut(records, plant.lead_in, PIECE, SAMPLES))
-    runs = _of_all_ranks([errors / criterion.scale for errors in criterion.errors()])
-    order = disturbance.order
+    runs, order = _run_errors(plant, records), disturbance.order
     disturbance.set(reflections=first_guess(runs) if order == 1 else fit_arma(runs, order))
 
 
@@ -58,7 +57,6 @@ def allow_instability(plant: Plant) -> None:
     if gain is not None:
         plant.disturbance.unstable = True
         plant.disturbance.set(gain=np.c_[gain, np.full(len(gain), np.inf)])
-        plant.disturbance.set(reflections=0 * as_array(plant.disturbance.reflections))
 
 
 def is_unstable(plant: Plant, records: Sequence[IOData]) -> bool:
@@ -77,33 +75,66 @@ def _typical_slopes(plant: Plant) -> tuple[int, np.ndarray, np.ndarray]:
 
 
 @torch.no_grad()
-def fit_predictor(plant: Plant, records: Sequence[IOData], most_order: int = 0) -> None:
-    """After free-run training, choose the gain and the ARMA model that predict `records` best.
+def center_outputs(plant: Plant, records: Sequence[IOData]) -> None:
+    """Make the free run's mean error zero. Whitened errors hardly show it if there is a drift."""
+    if plant.disturbance.unstable:
+        return
+    criterion = FreeRunCriterion(plant, cut(records, plant.lead_in, PIECE, CENTRED_SAMPLES))
+    errors = np.concatenate(_of_all_ranks([run / criterion.scale for run in criterion.errors()]))
+    if not any(ranks.each(criterion.overflowed)):
+        mean = np.nansum(errors, 0) / (~np.isnan(errors)).sum(0).clip(1)
+        plant.shift_outputs(mean * criterion.scale)
+
+
+@torch.no_grad()
+def fit_predictor(
+    plant: Plant,
+    records: Sequence[IOData],
+    most_order: int = 0,
+    held_out: Sequence[tuple[Plant, Sequence[IOData]]] = (),
+) -> None:
+    """After free-run training, choose the gain and the ARMA model that predict best.
 
     Args:
-        plant: It stays as it is.
+        plant: It stays as it is, but for `center_outputs`.
         records: Its training data, without spikes.
         most_order: Of the ARMA model. With 0, the one that it was trained with is kept, if any.
+        held_out: Models like it, each with data that it has not seen. Their errors count too: a
+            model fits its own data so well that measurements would seem to add nothing.
     """
-    disturbance, pieces = plant.disturbance, cut(records, plant.warmup, PIECE, SAMPLES)
-    if not disturbance.with_plant:
-        disturbance.set(reflections=np.zeros((plant.n_y, 2, 0)), gain=NO_GAIN)
-    gains = [] if disturbance.with_plant else plant.possible_gains()
+    disturbance, cases = plant.disturbance, [(plant, records), *held_out]
+    if disturbance.with_plant:
+        center_outputs(plant, records)
+        runs = _run_errors(plant, records)
+        if most_order:
+            disturbance.set(reflections=choose_arma(runs, most_order, least=1))
+        disturbance.set(noise=_noise(as_array(disturbance.reflections), runs) * plant.output_spread)
+        return
+    disturbance.set(reflections=np.zeros((plant.n_y, 2, 0)), gain=NO_GAIN)
     best, least = {}, np.inf
-    for gain in gains or [as_array(disturbance.gain)]:
-        disturbance.set(gain=gain)
-        runs = _of_all_ranks(_one_step_errors(plant, pieces))
+    for gain in plant.possible_gains() or [NO_GAIN]:
+        runs = _of_all_ranks([run for case in cases for run in _one_step_errors(*case, gain)])
         if not runs:
             continue
-        reflections = (
-            choose_arma(runs, most_order) if most_order else as_array(disturbance.reflections)
-        )
-        arma = Arma.from_reflections(reflections)
-        noise = rms(np.concatenate([arma.innovations(run) for run in runs]), empty=1) + 1e-300
-        if np.log(noise).sum() < least:
-            least = np.log(noise).sum()
+        reflections = choose_arma(runs, most_order)
+        noise, count = _noise(reflections, runs), sum(map(len, runs))
+        criterion = 2 * count * np.log(noise).sum() + np.count_nonzero(reflections) * np.log(count)
+        if criterion < least:  # the Bayesian information criterion
+            least = criterion
             best = {"gain": gain, "reflections": reflections, "noise": noise * plant.output_spread}
-    disturbance.set(**best)
+    disturbance.set(**{"gain": NO_GAIN} | best)
+
+
+def _noise(reflections: np.ndarray, runs: Sequence[np.ndarray]) -> np.ndarray:
+    """The innovations' size, without each run's first, which nothing foretells."""
+    arma = Arma.from_reflections(reflections)
+    return rms(np.concatenate([arma.innovations(run)[1:] for run in runs]), empty=1) + 1e-300
+
+
+def _run_errors(plant: Plant, records: Sequence[IOData]) -> list[np.ndarray]:
+    """The standardised errors of its runs as they are in training, before any whitening."""
+    criterion = FreeRunCriterion(plant, cut(records, plant.lead_in, PIECE, SAMPLES))
+    return _of_all_ranks([errors / criterion.scale for errors in criterion.errors()])
 
 
 def refit_predictor(plant: Plant, records: Sequence[IOData]) -> None:
@@ -115,10 +146,11 @@ def refit_predictor(plant: Plant, records: Sequence[IOData]) -> None:
         fit_predictor(plant, records, disturbance.order)
 
 
-def _one_step_errors(plant: Plant, pieces: Sequence[IOData]) -> list[np.ndarray]:
-    """Standardised, for each piece that a predictor can be started on."""
+def _one_step_errors(plant: Plant, records: Sequence[IOData], gain: np.ndarray) -> list[np.ndarray]:
+    """Under a gain, standardised, for each piece that a predictor can be started on."""
+    plant.disturbance.set(gain=gain)
     runs = []
-    for piece in pieces:
+    for piece in cut(records, plant.warmup, PIECE, SAMPLES):
         try:
             errors = Predictor(plant, piece.u.to(plant.mean), piece.y.to(plant.mean)).errors
         except DataError:

@@ -42,7 +42,7 @@ FEW_CHANNELS, MANY_CHANNELS = (1, 2, 3, 1, 2, 1), (1, 2, 3, 4, 6, 8)
 
 # A filter on all channels that takes out a drift, and leaves a linear plant's response as it is.
 PREFILTER_POLE, PREFILTER_ZERO = 0.99, 0.5
-UNSTABLE_EPOCHS = 20
+UNSTABLE_EPOCHS = 5
 UNSTABLE_GAIN = 0.99  # of the stable model's error, which an unstable one must be under
 
 MEMBER_EPOCHS = 40  # of each start that may go into an average
@@ -87,7 +87,7 @@ def best_start(
     with workers(), ranks.alone():
         linear = linear_start(blank, pieces, train)
         if blank.disturbance.with_plant:
-            linear = _unstable_if_better(linear, pieces, train)
+            linear = _unstable_if_better(linear, blank, pieces, train)
         if not centers:
             return linear, []
         sizes = FEW_CHANNELS if blank.n_u + blank.n_y <= 2 else MANY_CHANNELS
@@ -102,10 +102,9 @@ def best_start(
         return _most_typical(starts, train, pieces)
 
 
-def _unstable_if_better(linear: P, pieces: Sequence[IOData], train: Training) -> P:
-    """The stable model, or the same after training without that constraint."""
-    free = copy.deepcopy(linear)
-    allow_instability(free)
+def _unstable_if_better(linear: P, blank: P, pieces: Sequence[IOData], train: Training) -> P:
+    """The stable model, or one that is free of that constraint."""
+    free = linear_start(blank, pieces, train, unstable=True)
     errors = [train(plant, UNSTABLE_EPOCHS) for plant in (linear, free)]
     return free if is_unstable(free, pieces) and errors[1] < UNSTABLE_GAIN * errors[0] else linear
 
@@ -136,26 +135,43 @@ def _trained(train: Training, epochs: int, plant: P) -> float:
 
 
 @torch.no_grad()
-def linear_start(blank: P, records: Sequence[IOData], train: Training) -> P:
-    """The best of a few subspace models, after training on the free-run error."""
+def linear_start(blank: P, records: Sequence[IOData], train: Training, unstable: bool = False) -> P:
+    """The best of a few subspace models, after some training. They are stable unless `unstable`."""
     pieces = _excerpt(blank, records)
     signals = [np.nan_to_num(bridged(np.hstack(_standardised(blank, piece)))) for piece in pieces]
     if blank.disturbance.with_plant:  # or else states would be spent on the disturbances
         signals = [_prefiltered(signal) for signal in signals]
     radius = 1 - 0.1 / max(map(len, signals))  # a slower pole could not be told from an integrator
-    starts = []
-    for offsets in _horizons(blank, list(map(len, signals))):
+    radius, starts = np.inf if unstable else radius, []
+    horizons = _horizons(blank, list(map(len, signals)))
+    if unstable:  # then there is feedback, which biases the widely spaced one
+        horizons = [offsets for offsets in horizons if offsets[-1] < len(offsets)][-2:]
+    for offsets in horizons:
         usable = [signal for signal in signals if len(signal) > 2 * offsets[-1] + 2]
         M = torch.from_numpy(subspace(usable, blank.n_y, blank.order, np.array(offsets), radius))
         if blank.disturbance.with_plant:
             M[-1] = 0  # the filter has hidden the level, and the signals' own is zero
         start = copy.deepcopy(blank)
         make_affine(network_of(start), M[:-1], M[-1], torch.ones_like(M[-1]))
+        if unstable:
+            allow_instability(start)
         _balance(start, pieces)
-        starts.append(start)
+        starts += _with_each_disturbance(start) if unstable else [start]
     best = _best_of(starts, train, LINEAR_ROUNDS)
-    _balance(best, pieces)
+    if not unstable:  # which would lose its trained gain
+        _balance(best, pieces)
     return best
+
+
+def _with_each_disturbance(plant: P) -> list[P]:
+    """Copies with white noise and with a drift. Beside a gain, each has a minimum of its own."""
+    copies = []
+    for pole in (PREFILTER_ZERO, PREFILTER_POLE):
+        reflections = np.zeros(plant.disturbance.reflections.shape)
+        reflections[:, :, 0] = np.arctanh([pole, PREFILTER_ZERO])
+        copies.append(copy.deepcopy(plant))
+        copies[-1].disturbance.set(reflections=reflections)
+    return copies
 
 
 def _prefiltered(signals: np.ndarray) -> np.ndarray:
@@ -184,10 +200,13 @@ def _horizons(plant: HiddenStatePlant, lengths: list[int]) -> list[tuple[int, ..
 def _balance(plant: HiddenStatePlant, pieces: Sequence[IOData]) -> None:
     transition, paths = plant.transition(), []
     for state, piece in zip(as_array(plant.starting_states(pieces)), pieces, strict=True):
-        run = transition.run(state[None], as_array(piece.u[None, plant.lead_in :]), path=True)
+        u, y = (as_array(signal[None, plant.lead_in :]) for signal in (piece.u, piece.y))
+        run = transition.run(state[None], u, True, plant.disturbance.correction(y))
         paths.append(run.path[0, :, : plant.order])
     net = network_of(plant)
     make_affine(net, *balanced(*affine_part(net), paths, plant.integrator))
+    if plant.disturbance.unstable:  # its gain was for the old states
+        allow_instability(plant)
     plant.forget_states().learn_states(pieces)
 
 

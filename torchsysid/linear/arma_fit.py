@@ -10,6 +10,10 @@ from torchsysid.linear.arma import Arma
 LARGEST = 5.0  # reflection value; its pole has a time constant of 11,000 samples
 # First-order guesses: white, coloured and drifting errors, under little or much white noise.
 POLES, ZEROS = (0.0, 0.8, 0.97, 0.998), (0.0, 0.6, 0.93)
+# A filter may suit the training errors by amplifying frequencies at which they happen to be tiny.
+# On other data it would amplify the model's errors there, so its gain is limited.
+AMPLIFICATION = 3.0
+FREQUENCIES = 1024
 EVALUATIONS = 25
 TOLERANCE = 1e-4  # of the sum of squares
 
@@ -34,10 +38,10 @@ def fit_arma(runs: Sequence[np.ndarray], order: int) -> np.ndarray:
     return reflections
 
 
-def choose_arma(runs: Sequence[np.ndarray], most: int) -> np.ndarray:
+def choose_arma(runs: Sequence[np.ndarray], most: int, least: int = 0) -> np.ndarray:
     """The same, with each output's order chosen by the Bayesian information criterion.
 
-    Lower orders are filled up with zeros, which change nothing.
+    Lower orders are filled up with zeros, to the highest or the `least`. Those change nothing.
     """
     counts = np.maximum(sum((~np.isnan(run)).sum(0) for run in runs), 1)
 
@@ -46,16 +50,23 @@ def choose_arma(runs: Sequence[np.ndarray], most: int) -> np.ndarray:
         return counts * np.log(squares) + 2 * order * np.log(counts)
 
     best, trial = np.zeros((len(counts), 2, 1)), first_guess(runs)
-    least, highest = criterion(best, 0), 0
+    lowest, highest = criterion(best, 0), 0
     for order in range(1, most + 1):
         if order > highest + 2:  # a resonance takes two orders to show
             break
         trial = _optimised(_extended(trial, order), runs)
-        value = criterion(trial, order)
-        if (value < least).any():
-            best = np.where((value < least)[:, None, None], trial, _extended(best, order))
-            least, highest = np.minimum(value, least), order
-    return best[:, :, :highest]
+        value = np.where(_amplification(trial) < AMPLIFICATION, criterion(trial, order), np.inf)
+        if (value < lowest).any():
+            best = np.where((value < lowest)[:, None, None], trial, _extended(best, order))
+            lowest, highest = np.minimum(value, lowest), order
+    return best[:, :, : max(highest, least)]
+
+
+def _amplification(reflections: np.ndarray) -> np.ndarray:
+    """For each output, the whitening filter's largest gain over the frequencies."""
+    sides = Arma.from_reflections(reflections)
+    ar, ma = (np.fft.rfft(np.c_[np.ones(len(side)), -side], FREQUENCIES) for side in sides)
+    return np.abs(ar / ma).max(1)
 
 
 def _extended(reflections: np.ndarray, order: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from torchsysid.dynamics import observer
 from torchsysid.dynamics.disturbance import require_order
 from torchsysid.dynamics.observer import WINDOW, Record, StatePrior
 from torchsysid.dynamics.plant import HiddenStatePlant
-from torchsysid.dynamics.transition import Correction, Transition
+from torchsysid.dynamics.transition import Correction, Run, Transition
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import DataError, SettingError
 from torchsysid.estimation.disturbances import train_with_disturbances
@@ -175,14 +175,19 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
         return torch.cat(states)
 
     def _state_after(self, u: Tensor, y: Tensor) -> Tensor:
-        ends = [self._estimates(*pair, [y.shape[1]]) for pair in zip(u, y, strict=True)]
+        ends = [self._estimates(*pair, [y.shape[1]])[0] for pair in zip(u, y, strict=True)]
         return torch.cat([u.new_zeros(0, len(self.shifts)), *ends])
 
     def states_along(self, u: Tensor, y: Tensor) -> Tensor:
+        return self.track(u, y)[0]
+
+    def track(self, u: Tensor, y: Tensor) -> tuple[Tensor, np.ndarray | None]:
         return self._estimates(u, y, range(self.warmup, len(u)))
 
-    def _estimates(self, inputs: Tensor, outputs: Tensor, times: Sequence[int]) -> Tensor:
-        """The state at each of the ascending `times`, from the samples before it.
+    def _estimates(
+        self, inputs: Tensor, outputs: Tensor, times: Sequence[int]
+    ) -> tuple[Tensor, np.ndarray | None]:
+        """`track` at each of the ascending `times`, from the samples before it.
 
         Up to `WINDOW` samples, the first state is fitted to them. Then the observer takes over.
         """
@@ -191,17 +196,27 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
         transition, prior = self._undelayed(), self._state_prior()
         (u, y), lengths = self.aligned(inputs, outputs), np.array(times) - self.lead_in
 
-        def fitted(n: int) -> np.ndarray:
+        def fitted(n: int) -> Run:
             first = observer.fit_state(transition, self.disturbance, prior, u[:n], y[:n])
             correction = self.disturbance.correction(y[None, :n])
-            return transition.run(first[None], u[None, :n], False, correction).state
+            return transition.run(first[None], u[None, :n], False, correction)
 
-        states = [fitted(n) for n in lengths[lengths < WINDOW]]
-        if lengths[-1] >= WINDOW:
-            correction = Correction(y[None, WINDOW:], self.predictor_gain())
-            run = transition.run(fitted(WINDOW), u[None, WINDOW:], True, correction)
-            states.append(np.r_[run.path[0], run.state][lengths[len(states) :] - WINDOW])
-        return self._with_waiting_inputs(np.concatenate(states), inputs, times)
+        early = [fitted(n) for n in lengths[lengths < WINDOW]]
+        states = [run.state for run in early]
+        modelled, later = [run.y[0] for run in early], lengths[len(early) :]
+        if len(later):
+            head, correction = fitted(WINDOW), Correction(y[None, WINDOW:], self.predictor_gain())
+            rest = transition.run(head.state, u[None, WINDOW:], True, correction)
+            states.append(np.r_[rest.path[0], rest.state][later - WINDOW])
+            modelled.append(np.r_[head.y[0], rest.y[0]])
+        full_states = self._with_waiting_inputs(np.concatenate(states), inputs, times)
+        if not self.disturbance.with_plant:
+            return full_states, None
+        # Each state goes with the disturbance that its own run leaves, as the two are confounded.
+        arma, unmeasured = self.disturbance.arma(), np.full((1, self.n_y), np.nan)
+        along = [arma.states(np.r_[y[: len(run)] - run, unmeasured]) for run in modelled]
+        picks = [z[-1:] for z in along[: len(early)]] + [z[later] for z in along[len(early) :]]
+        return full_states, np.concatenate(picks)
 
     @torch.no_grad()
     def learn_states(self, pieces: Sequence[IOData], starts: np.ndarray | None = None) -> Self:

@@ -27,6 +27,8 @@ class ModelInfo:
         simulated_records: How many records of other models' average run it was also trained on.
         instrument: The model whose run gave IV4's instruments.
         family: The one that `identify` chose, with the error `held_out_rmse` for each output.
+        noise: The order of the disturbance model that its search trained with.
+        feedback: The inputs that it found to be under feedback.
         averaged: The number of models that it distilled.
         candidates: The table of what it tried.
         stopped: Why its search ended.
@@ -44,6 +46,8 @@ class ModelInfo:
     instrument: str | None = None
     family: str | None = None
     held_out_rmse: list[float] | None = None
+    noise: int | None = None
+    feedback: list[str] | None = None
     averaged: int | None = None
     candidates: list[dict[str, Any]] | None = None
     stopped: str | None = None

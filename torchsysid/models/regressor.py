@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -94,6 +95,18 @@ class RegressorModel(DynamicModel):
         if self._has_form():
             require_precision(self._form, self.mean, fn)
         return super()._apply(fn, recurse)
+
+    @torch.no_grad()
+    def shift_outputs(self, offsets: np.ndarray) -> None:
+        if not isinstance(self.regressor, Regressor):
+            return
+        features, results = self.regressor_units()
+        of_states = np.zeros(len(self.shifts) + self.n_u)  # past outputs move with the present one
+        of_states[: len(self.outputs_in_state)] = offsets[self.outputs_in_state]
+        self.regressor.x_shift += self.mean.new_tensor(of_states)[self.features] / features.scale
+        self.regressor.y_shift[-self.n_y :] += (
+            self.mean.new_tensor(offsets) / results.scale[-self.n_y :]
+        )
 
     @property
     def stable_if_linear_part_is(self) -> bool:

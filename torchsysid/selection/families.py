@@ -27,7 +27,9 @@ def _subspace_start(setup: Setup) -> Start:
     recipe = setup.recipe
     blank = StateSpace(recipe.order, 0, delay=recipe.delays, integrator=recipe.integrator)
     train_with_disturbances(blank.bind(setup.everything), recipe.noise)
-    return Start(linear_start(blank, setup.records, setup.train), tuning.SUBSPACE_WORK)
+    return Start(
+        linear_start(blank, setup.records, setup.train, recipe.unstable), tuning.SUBSPACE_WORK
+    )
 
 
 def _rbfn_start(setup: Setup) -> Start:

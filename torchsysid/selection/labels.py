@@ -1,5 +1,6 @@
 """What the chosen model says about itself and about the search."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 import torch
 
 from torchsysid.data.pieces import cut
-from torchsysid.estimation.disturbances import fit_predictor
+from torchsysid.data.record import IOData
+from torchsysid.dynamics.plant import Plant
+from torchsysid.estimation.disturbances import center_outputs, fit_predictor
 from torchsysid.estimation.prediction_error import criterion_for
 from torchsysid.metrics import rms
 from torchsysid.selection.candidate import Candidate
@@ -32,21 +35,42 @@ def labelled(
     errors = criterion_for(model, cut(records, model.lead_in)).residuals()
     model.trained_on(
         records,
+        noise=origin.recipe.noise,
+        feedback=[
+            name
+            for name, closed in zip(model.input_names, refit.state.controlled, strict=True)
+            if closed
+        ],
         family=origin.family.name,
         held_out_rmse=_held_out_rmse(origin, refit.state.holdout).tolist(),
         candidates=_table(origin.recipe, ranked, passed_over, refit.state),
         downweighted=int((errors.square() > beta_floor(errors)).any(1).sum()),
     )
-    fit_predictor(model, records, refit.predictor_order)
+    fit_predictor(model, records, refit.predictor_order, _held_out(origin, refit.state.holdout))
     return model
+
+
+def _held_out(candidate: Candidate, holdout: Holdout) -> list[tuple[Plant, Sequence[IOData]]]:
+    """On a short record, each fold's model with the blocks that it has not seen."""
+    if not holdout.short or candidate.recipe.noise:
+        return []
+    cases: list[tuple[Plant, Sequence[IOData]]] = []
+    for model, fold in zip(candidate.models, holdout.folds, strict=True):
+        blocks = [r[max(start - model.warmup, 0) : stop] for r, start, stop in fold.held]
+        if any(len(block) > model.warmup for block in blocks):
+            cases.append((copy.deepcopy(model).trained_on(fold.train), blocks))
+    return cases
 
 
 def _held_out_rmse(candidate: Candidate, holdout: Holdout) -> np.ndarray:
     """Of the free run, or for an unstable plant of the prediction, in physical units."""
     if not candidate.recipe.noise or candidate.recipe.unstable:
         return candidate.rmse * holdout.scale
-    errors = map(holdout.long_run_errors, candidate.models, holdout.folds)
-    return rms(np.concatenate([*errors]), empty=0) * holdout.scale
+    errors = []
+    for model, fold in zip(candidate.models, holdout.folds, strict=True):
+        center_outputs(model, fold.excerpt)
+        errors.append(holdout.long_run_errors(model, fold))
+    return rms(np.concatenate(errors), empty=0) * holdout.scale
 
 
 def _table(

@@ -1,13 +1,7 @@
 """The search's first phase: linear models, which show the order, dead times and any integrator."""
 
-import copy
-from dataclasses import replace
-
-from torchsysid.data.record import IOData
-from torchsysid.estimation.disturbances import allow_instability
-from torchsysid.models.base import DynamicModel
 from torchsysid.selection import tuning
-from torchsysid.selection.candidate import Candidate, Job, within
+from torchsysid.selection.candidate import within
 from torchsysid.selection.families import ARX, LINEAR_STATES, STATE_SPACE
 from torchsysid.selection.recipe import Family, Recipe
 from torchsysid.selection.state import Jobs, SearchState
@@ -31,8 +25,8 @@ def linear_jobs(state: SearchState) -> Jobs:
             yield None
     has_slow_mode = _has_slow_mode(state)
     if state.noise and (has_slow_mode or any(state.controlled)):
-        simple = [c for c in state.ranked(LINEAR_STATES) if c.recipe.order <= tuning.SIMPLE_ORDER]
-        yield from map(_allowed_to_be_unstable, simple)
+        for order in range(1, tuning.SIMPLE_ORDER + 1):
+            yield from state.new_jobs(Recipe(LINEAR_STATES, order, delays, unstable=True))
         yield None
     if has_slow_mode:
         highest = min(lowest_good_order(state, LINEAR_STATES) + 1, tuning.MOST_INTEGRATING_ORDER)
@@ -45,15 +39,6 @@ def lowest_good_order(state: SearchState, family: Family, margin: float = tuning
     """The lowest order whose score is within `margin` of the family's best."""
     orders = [candidate.recipe.order for candidate in within(state.ranked(family), margin)]
     return max(min(orders, default=2), 1)
-
-
-def _allowed_to_be_unstable(stable: Candidate) -> Job:
-    def start(fold: int, records: list[IOData]) -> DynamicModel:
-        model = copy.deepcopy(stable.models[fold])
-        allow_instability(model)
-        return model
-
-    return Job(replace(stable.recipe, unstable=True), tuning.UNSTABLE_EPOCHS, start)
 
 
 def _arx(order: int, delays: tuple[int, ...]) -> Recipe:

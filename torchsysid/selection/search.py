@@ -4,6 +4,7 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -12,8 +13,10 @@ import numpy as np
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate, Job, best_first, within
 from torchsysid.selection.clock import Clock
+from torchsysid.selection.drift import shows_disturbances, shows_drift
+from torchsysid.selection.families import ARX, LINEAR_STATES
 from torchsysid.selection.orders import linear_jobs
-from torchsysid.selection.state import SearchState
+from torchsysid.selection.state import Jobs, SearchState
 from torchsysid.selection.survey import survey_jobs
 from torchsysid.selection.trial import Trial
 from torchsysid.selection.variations import Variations
@@ -38,13 +41,42 @@ class Search:
 
     def ranked(self) -> list[Candidate]:
         """The candidates, best first."""
-        return best_first(self.finalists) + self.state.ranked()
+        return best_first(self.finalists) + (self.state.ranked() or self.state.earlier)
 
     def explore(self) -> None:
         """Run jobs until the budget is spent or the errors are only noise."""
+        self._run(self._jobs(), self.state.results, self._enough)
+
+    def _jobs(self) -> Jobs:
+        """The three phases. They begin again, with a disturbance model, if one is called for."""
         state = self.state
-        phases = chain(linear_jobs(state), survey_jobs(state), Variations(state).jobs())
-        self._run(phases, state.results, self._enough)
+        yield from linear_jobs(state)
+        if self._disturbed(closer_look=False):
+            state.begin_again(tuning.NOISE_ORDER)
+            yield from linear_jobs(state)
+        yield from survey_jobs(state)
+        if self._disturbed(closer_look=True):
+            state.begin_again(tuning.NOISE_ORDER)
+            yield from chain(linear_jobs(state), survey_jobs(state))
+        yield from Variations(state).jobs()
+
+    def _disturbed(self, closer_look: bool) -> bool:
+        """Whether that is still to be decided, and the best candidate's errors say so."""
+        state = self.state
+        tried = state.ranked() or state.ranked(ARX, LINEAR_STATES)
+        if state.noise or state.pins.noise is not None or not state.n_u or not tried:
+            return False
+        best = tried[0]
+        if best.redundancy < tuning.WHITE or best.rmse.max() < tuning.EXACT:
+            return False
+        if shows_drift(best, state.holdout):
+            return True
+        if not closer_look:
+            return False
+        recipe = replace(best.recipe, noise=tuning.NOISE_ORDER)
+        job = Job(recipe, tuning.PROBE_EPOCHS, lambda fold, _: copy.deepcopy(best.models[fold]))
+        whitened = Trial(job, state.holdout, state.pins, self.clock.search_over).run()
+        return shows_disturbances(best, whitened, state.holdout)
 
     def _enough(self) -> bool:
         ranked, spent = self.state.ranked(), self.state.spent
@@ -97,7 +129,7 @@ class Search:
             if enough():
                 break
             if job is not None:
-                leader, first = next(iter(self.ranked()), None), count % len(holdout.folds)
+                leader, first = next(iter(self.state.ranked()), None), count % len(holdout.folds)
                 trial = Trial(job, holdout, pins, self.clock.search_over, leader, first, whole)
                 running.append(self.pool.submit(trial.run))
             collect(0 if job is None else tuning.IN_FLIGHT - 1)

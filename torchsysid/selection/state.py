@@ -28,6 +28,7 @@ class SearchState:
         controlled: For each input, whether it is under feedback. It then cannot act at once.
         budget: The work that the search may spend.
         families: Those that may win. Linear models are tried in any case, as others start there.
+        earlier: The ranking before it began again, in case it is stopped before it has another.
         samples: That a model of one fold is trained on.
     """
 
@@ -49,6 +50,15 @@ class SearchState:
         self.n_u, self.n_y = holdout.records[0].n_u, holdout.records[0].n_y
         self.families = [f for f in pins.families() if self.n_u or not f.needs_inputs]
         self.built: set[Recipe] = set()
+        self.earlier: list[Candidate] = []
+        self._found_delays = delays
+
+    def begin_again(self, noise: int) -> None:
+        """With a disturbance model. Scores with and without one cannot be compared."""
+        self.earlier, self.noise, self.delays = self.ranked(), noise, self._found_delays
+        self.budget *= 1 - tuning.CHARGED_SHARE * self.spent
+        self.results.clear()
+        self.built.clear()
 
     @property
     def spent(self) -> float:

@@ -20,6 +20,7 @@ SOLVE_WORK = 3e-11  # for each parameter³
 SAMPLE_WORK = 4e-7  # for each sample, whatever the model's size
 RECURSION_WORK, RECURSION_EXTRA = 2e-10, 6  # each sample × result × (states + extra) × parameter
 GRAM_WORK = 2.5e-11  # for each sample × output × parameter²
+WHITENING_FACTOR = 1.4  # on all of that, with a disturbance model
 SETUP_EPOCHS = 2  # what laying out a training costs
 PIECE_WORK, PIECE_EPOCH_WORK = 2e-3, 1.5e-4  # for each piece's initial state: once, and each epoch
 COPY_WORK, FAILURE_WORK = 0.015, 0.02  # of a start from another model, and of a failed job
@@ -49,7 +50,13 @@ OVERDRIVE = 1.3  # times the training inputs, which a model must survive
 NOISE_ORDER = 1  # of the model that the search trains with: white noise on a drift or a lag
 PREDICTOR_ORDER = 6  # the highest, of the one that is fitted to the winner's errors
 WHITENED_WEIGHT = 2.0  # on the log error; filtering hides more of a plant's error than of the noise
-UNSTABLE_EPOCHS = 20
+CHARGED_SHARE = 0.5  # of the work before it began again, which that search is then short of
+PROBE_EPOCHS = 10  # of the best model with a disturbance model, to see whether it needs one
+FORGOTTEN = 0.1  # the autocorrelation at which a model's run has forgotten its inputs
+SHORTEST_LAG, LONGEST_LAG = 20, 0.2  # in samples, and as a share of the held-out ones
+PERSISTENT = 0.4  # the errors' autocorrelation beyond that; without a drift it stayed under 0.25
+COLOURED = 0.65  # of the errors, the most that whitening may leave for it to be worth the search
+GAUSSIAN = 3.6  # the innovations' kurtosis; a model's own errors come in bursts, and have more
 
 # Stopping early.
 LEAST_SHARE = 0.4  # of the search, before which white errors do not end it

@@ -22,4 +22,5 @@ def epoch_work(plant: Plant, samples: int) -> float:
     chained = wiring.n_results * (wiring.live + tuning.RECURSION_EXTRA) * size
     gram = plant.n_y * size**2
     each_sample = tuning.SAMPLE_WORK + chained * tuning.RECURSION_WORK + gram * tuning.GRAM_WORK
-    return tuning.EPOCH_WORK + size**3 * tuning.SOLVE_WORK + samples * each_sample
+    work = tuning.EPOCH_WORK + size**3 * tuning.SOLVE_WORK + samples * each_sample
+    return work * tuning.WHITENING_FACTOR if plant.disturbance.with_plant else work
