@@ -43,6 +43,30 @@ def outputs_for(plant: Plant, y: Any, what: str) -> Tensor:
     return values
 
 
+def history_for(plant: Plant, u: Any, y: Any) -> tuple[torch.Size, Tensor, Tensor]:
+    """The arguments of `initial_state`, as `batched` gives them."""
+    y = outputs_for(plant, u if isinstance(u, IOData) and y is None else y, "y")
+    u = inputs_for(plant, u, y.shape[-2] if u is None else None)
+    if u.shape[-2] != y.shape[-2]:
+        raise DataError(f"u and y differ in length: {u.shape[-2]} and {y.shape[-2]} samples.")
+    return batched(u, y)
+
+
+def state_and_input_for(plant: Plant, state: Any, u: Any, n: int) -> tuple[Tensor, Tensor]:
+    """A state `(..., n)` and one input `(..., n_u)`, with the same batch shape."""
+    n_u, state = plant.n_u, as_tensor(state, "state", plant.mean)
+    u = torch.atleast_1d(state[..., :0] if u is None else as_tensor(u, "u", plant.mean))
+    if state.shape[-1:] != (n,) or u.shape[-1] != n_u:
+        raise DataError(
+            f"step needs a state (..., {n}) from initial_state and one input (..., {n_u}), "
+            f"got {tuple(state.shape)} and {tuple(u.shape)}."
+        )
+    if state.shape[:-1] == u.shape[:-1]:
+        return state, u
+    batch = batch_shape(state, u, 1)
+    return state.expand(*batch, n), u.expand(*batch, n_u)
+
+
 def _signal(plant: Plant, values: Any, side: str) -> Tensor:
     names = plant.input_names if side == "u" else plant.output_names
     if isinstance(values, IOData):

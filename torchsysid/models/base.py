@@ -17,13 +17,15 @@ from torchsysid.dynamics.transition import Transition
 from torchsysid.dynamics.wiring import Equations, Wiring, step, step_through
 from torchsysid.errors import DataError
 from torchsysid.models.arguments import (
-    batch_shape,
     batched,
     constant_input_for,
+    history_for,
     inputs_for,
     outputs_for,
     require_bounded,
+    state_and_input_for,
 )
+from torchsysid.models.estimator import Estimator
 from torchsysid.models.fitted import FittedPlant
 from torchsysid.support.checks import as_tensor, require_count
 
@@ -137,31 +139,28 @@ class DynamicModel(FittedPlant):
             u: Their inputs, `(..., n, n_u)`, or an `IOData`; `None` if there are no inputs.
             y: Their outputs, `(..., n, n_y)`, with n at least `warmup`.
         """
-        y = outputs_for(self, u if isinstance(u, IOData) and y is None else y, "y")
-        u = inputs_for(self, u, y.shape[-2] if u is None else None)
-        if u.shape[-2] != y.shape[-2]:
-            raise DataError(f"u and y differ in length: {u.shape[-2]} and {y.shape[-2]} samples.")
-        batch, u, y = batched(u, y)
+        batch, u, y = history_for(self, u, y)
         return self._state_after(u, y).reshape(*batch, len(self.shifts))
 
     def step(self, state: Any, u: Any = None) -> tuple[Tensor, Tensor]:
         """The output `(..., n_y)` and the next state, from a state and an input `(..., n_u)`."""
-        n, n_u = len(self.shifts), self.n_u
-        state = as_tensor(state, "state", self.mean)
-        u = torch.atleast_1d(state[..., :0] if u is None else as_tensor(u, "u", self.mean))
-        if state.shape[-1:] != (n,) or u.shape[-1] != n_u:
-            raise DataError(
-                f"step needs a state (..., {n}) from initial_state and one input (..., {n_u}), "
-                f"got {tuple(state.shape)} and {tuple(u.shape)}."
-            )
-        if state.shape[:-1] != u.shape[:-1]:
-            batch = batch_shape(state, u, 1)
-            state, u = state.expand(*batch, n), u.expand(*batch, n_u)
+        state, u = state_and_input_for(self, state, u, len(self.shifts))
         return step(self.equations(), self.features, self.shifts, self.n_y, state, u)
 
     def forward(self, state: Tensor, u: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """`step`, so that `torch.export` and `torch.func` see it."""
         return self.step(state, u)
+
+    def estimator(self, time_constant: float | None = None) -> Estimator:
+        """A recursive estimator of the state and the disturbances, which leaves no offset.
+
+        Args:
+            time_constant: With which it follows a change of load, in the unit of `dt`, or in
+                samples if there is none. By default it is 10 samples, or up to 30 for a slow or
+                drifting model. With `math.inf`, only the model's own disturbances are estimated.
+        """
+        self.require_fitted()
+        return Estimator(self, time_constant)
 
     def simulate(
         self, u: Any = None, y0: Any = None, *, steps: int | None = None, compiled: bool = True
