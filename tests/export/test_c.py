@@ -20,13 +20,14 @@ class Compiled:
     """An exported model, built by gcc and called through ctypes."""
 
     def __init__(self, model, folder, dtype="float64", optimise="-O2"):
-        _, source = tsi.export.to_c(model, folder, dtype=dtype)
+        header, source = tsi.export.to_c(model, folder, dtype=dtype)
         self.path = folder / "model.so"
         flags = [*STRICT, *STRICTER, optimise, "-shared", "-fPIC"]
         subprocess.run(["gcc", *flags, source, "-o", self.path, "-lm"], check=True)
         self.library, self.dtype = ctypes.CDLL(self.path), dtype
         self.library.model_settle.restype = np.ctypeslib.as_ctypes_type(dtype)
-        self.state, self.y = np.zeros(len(model.shifts), dtype), np.zeros(model.n_y, dtype)
+        sizes = dict(re.findall(r"MODEL_N_(\w) (\d+)", header.read_text()))
+        self.state, self.y = np.zeros(int(sizes["X"]), dtype), np.zeros(int(sizes["Y"]), dtype)
 
     def _array(self, values):
         return np.ascontiguousarray(np.asarray(values), self.dtype).ctypes
@@ -39,6 +40,9 @@ class Compiled:
 
     def step(self, u):
         return self.library.model_step(self.state.ctypes, self._array(u), self.y.ctypes)
+
+    def update(self, u, y):
+        return self.library.model_update(self.state.ctypes, self._array(u), self._array(y))
 
     def run(self, u):
         return np.array([self.y.copy() for now in u if self.step(now) == 0])
@@ -100,12 +104,12 @@ def test_bad_samples_are_reported_and_leave_the_state_alone(name, tmp_path):
     assert c.settle([np.nan], 5) == np.inf
 
 
-def test_needs_only_exp_and_has_no_writable_data(tmp_path):
+def test_needs_only_libm_and_has_no_writable_data(tmp_path):
     _, source = tsi.export.to_c(case("state space").model, tmp_path)
     flags = [*STRICT, "-O2", "-fno-stack-protector", "-c"]
     subprocess.run(["gcc", *flags, source, "-o", tmp_path / "model.o"], check=True)
     symbols = subprocess.check_output(["nm", tmp_path / "model.o"], text=True)
-    assert set(re.findall(r" U (\w+)", symbols)) <= {"exp", "fmax", "memcpy", "memset"}
+    assert set(re.findall(r" U (\w+)", symbols)) <= {"exp", "fmax", "sqrt", "memcpy", "memset"}
     assert not re.findall(r" [BbDd] ", symbols)
 
 

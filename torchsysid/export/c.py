@@ -1,4 +1,4 @@
-"""A model as a C99 header and source."""
+"""A model or an estimator as a C99 header and source."""
 
 import os
 import re
@@ -10,10 +10,12 @@ from urllib.parse import quote
 
 import numpy as np
 
+from torchsysid.dynamics.plant import HiddenStatePlant
 from torchsysid.errors import PrecisionError, SettingError
-from torchsysid.export.precision import accurate_formula
+from torchsysid.export.methods import Exportable, Exported
 from torchsysid.export.writing import write
-from torchsysid.models.base import DynamicModel
+from torchsysid.models import estimator_start
+from torchsysid.models.recursion import NARROWING, WIDENING
 from torchsysid.support.checks import as_array
 
 # A header of one of these names would hide the C library's from the compiler.
@@ -24,7 +26,7 @@ _TAKEN = (
 
 
 def to_c(
-    model: DynamicModel,
+    model: Exportable,
     directory: str | os.PathLike[str],
     name: str = "model",
     dtype: Any = "float64",
@@ -33,7 +35,7 @@ def to_c(
     """Write `name.h` and `name.c`, which allocate nothing and need only libm.
 
     Args:
-        model: A fitted model.
+        model: A fitted model; or its estimator, which adds the function `name_update`.
         directory: Where the files go; it is created if need be.
         name: Of the files, and the prefix of every public C name.
         dtype: `"float64"`, or `"float32"` if the model stays accurate in it.
@@ -45,21 +47,7 @@ def to_c(
     from jinja2 import Environment, StrictUndefined
 
     _require_identifier(name)
-    formula = accurate_formula(model, dtype)
-    real = formula.bias.dtype
-    level, spread = (as_array(part).astype(real) for part in model.state_scaling())
-    context = {
-        "name": name,
-        "NAME": name.upper(),
-        "single": real == np.float32,
-        "model": model,
-        "formula": formula,
-        "level": level,
-        "spread": spread,
-        "output_spread": as_array(model.std[: model.n_y]).astype(real),
-        # Results that are not outputs are states that no measurement shows directly.
-        "hidden": formula.bias.size > model.n_y,
-    }
+    context = {"name": name, "NAME": name.upper()} | _constants(Exported.of(model, dtype))
     jinja = Environment(
         trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
     )
@@ -72,6 +60,31 @@ def to_c(
     header, source = Path(directory, f"{name}.h"), Path(directory, f"{name}.c")
     write({header: render("header.h.jinja"), source: render("source.c.jinja")}, overwrite)
     return header, source
+
+
+def _constants(exported: Exported) -> dict[str, Any]:
+    """What the templates read, with every real number in the export's dtype."""
+    plant, formula, recursion = exported
+    real = formula.bias.dtype
+    level, spread = (as_array(part).astype(real) for part in plant.state_scaling())
+    sensor_variances = None
+    if isinstance(plant, HiddenStatePlant):
+        sensor_variances = estimator_start.sensor_variances(plant).astype(real)
+    return {
+        "single": real == np.float32,
+        "model": plant,
+        "formula": formula,
+        "n_states": exported.n_states,
+        "level": level,
+        "spread": spread,
+        "hidden": sensor_variances is not None,
+        "sensor_variances": sensor_variances,
+        "least_nudge": real.type(estimator_start.LEAST_NUDGE),
+        "recursion": recursion,
+        "starting_samples": estimator_start.starting_samples(plant),
+        "widening": real.type(WIDENING),
+        "narrowing": real.type(NARROWING),
+    }
 
 
 def _require_identifier(name: str) -> None:

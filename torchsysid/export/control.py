@@ -1,4 +1,4 @@
-"""Models and linearisations as python-control systems."""
+"""Models, estimators and linearisations as python-control systems."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,22 +6,26 @@ from typing import Any
 import numpy as np
 
 from torchsysid.dynamics.operating import Linearization
+from torchsysid.dynamics.plant import Plant
 from torchsysid.errors import SettingError
 from torchsysid.export.extras import needs
-from torchsysid.export.formula import Formula
-from torchsysid.models.base import DynamicModel
-from torchsysid.support.checks import as_array
+from torchsysid.export.methods import Exportable, Exported
+from torchsysid.support.algebra import NUMPY
+from torchsysid.support.checks import as_array, require_choice
 
 
-def to_control(model: DynamicModel | Linearization) -> Any:
-    """A model as a discrete `NonlinearIOSystem`, or a linearisation as a `StateSpace`.
+def to_control(model: Exportable | Linearization, method: str = "step") -> Any:
+    """A model or estimator as a discrete `NonlinearIOSystem`; a linearisation as a `StateSpace`.
 
     The state is that of `model.step`. Without a sample time, the system has `dt=True`.
+    With `method="update"`, an estimator's inputs are the plant's inputs and then its measured
+    outputs, and its output is its state.
     """
     with needs("control", "control"):
         import control
 
     if isinstance(model, Linearization):
+        require_choice("For a linearisation, method", method, ("step",))
         if model.A.ndim > 2:
             raise SettingError(
                 f"to_control takes one linearisation, got a batch of {tuple(model.A.shape[:-2])}. "
@@ -29,20 +33,27 @@ def to_control(model: DynamicModel | Linearization) -> Any:
             )
         return control.ss(*map(as_array, (model.A, model.B, model.C, model.D)), **_signals(model))
 
-    formula = Formula.of(model)
+    exported = Exported.of(model)
+    arguments, _, evaluate = exported.method(method, NUMPY)
+    plant, states = exported.model, exported.n_states
 
-    def step(state: Any, u: Any) -> tuple[np.ndarray, np.ndarray]:
-        return formula(np.reshape(state, (1, -1)), np.reshape(u, (1, -1)))
+    def results(state: Any, inputs: Any) -> tuple[np.ndarray, ...]:
+        row = np.r_[np.ravel(state), np.ravel(inputs)][None]
+        return evaluate(*np.hsplit(row, np.cumsum(list(arguments.values()))[:-1]))
 
-    return control.NonlinearIOSystem(
-        lambda t, state, u, params: step(state, u)[1][0],
-        lambda t, state, u, params: step(state, u)[0][0],
-        states=formula.order,
-        **_signals(model),
-    )
+    def next_state(t: float, state: Any, inputs: Any, params: Any) -> np.ndarray:
+        return results(state, inputs)[-1][0]
+
+    def output(t: float, state: Any, inputs: Any, params: Any) -> np.ndarray:
+        return results(state, inputs)[0][0]
+
+    if method == "step":
+        return control.NonlinearIOSystem(next_state, output, states=states, **_signals(plant))
+    signals = {"inputs": _labels(plant.input_names + plant.output_names), "outputs": states}
+    return control.NonlinearIOSystem(next_state, None, states=states, **_signals(plant) | signals)
 
 
-def _signals(model: DynamicModel | Linearization) -> dict[str, Any]:
+def _signals(model: Plant | Linearization) -> dict[str, Any]:
     inputs, outputs = _labels(model.input_names), _labels(model.output_names)
     return {"inputs": inputs, "outputs": outputs, "dt": model.dt or True}
 

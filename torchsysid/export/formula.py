@@ -1,6 +1,5 @@
 """One step of any built-in model, written once for every kind of array."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add, mul
@@ -9,29 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
+from torchsysid.dynamics.plant import Plant
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import SettingError
-from torchsysid.models.base import DynamicModel
 from torchsysid.models.regressor import RegressorModel
 from torchsysid.regressors.flat import AtomKind, Group
+from torchsysid.support.algebra import NUMPY, Algebra
 from torchsysid.support.checks import as_array
-
-
-class Algebra(NamedTuple):
-    """What a step needs of its matrices besides `+`, `-`, `*` and `@`. The default is NumPy.
-
-    Attributes:
-        exp: The elementwise exponential.
-        join: Puts a list of matrices side by side.
-        pick: Takes the columns at the given positions.
-    """
-
-    exp: Callable[[Any], Any] = np.exp
-    join: Callable[[list[Any]], Any] = np.hstack
-    pick: Callable[[Any, np.ndarray], Any] = lambda matrix, columns: matrix[:, columns]
-
-
-NUMPY = Algebra()
 
 
 class GaussianAtoms(NamedTuple):
@@ -92,11 +75,12 @@ class Formula:
     bias: np.ndarray
 
     @classmethod
-    def of(cls, model: DynamicModel, dtype: str = "float64") -> Self:
+    def of(cls, model: Plant, dtype: str = "float64") -> Self:
         """The formula of a fitted model, with its constants rounded to `dtype`."""
         if not isinstance(model, RegressorModel):
             raise SettingError(
-                f"Only a NARX, IV4LSSVM or StateSpace can be exported, got {type(model).__name__}."
+                "Only a NARX, IV4LSSVM or StateSpace, or its estimator, can be exported, "
+                f"got {type(model).__name__}."
             )
 
         def constant(values: Tensor) -> np.ndarray:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from torchsysid.dynamics.plant import Plant
 from torchsysid.errors import PrecisionError
 from torchsysid.export.formula import Formula
-from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array, require_choice
 
 # Of the output's standard deviation, at any step. Other inputs, or another order of summation,
@@ -17,7 +17,7 @@ HOLDS = (1, 1, 3, 3, 10, 10, 100, 100)  # one run for each: the samples between 
 REACH = 10  # standard deviations from the mean beyond which a run has left the model's range
 
 
-def accurate_formula(model: DynamicModel, dtype: Any) -> Formula:
+def accurate_formula(model: Plant, dtype: Any) -> Formula:
     """The model's formula in `dtype`, which is refused if it does not match float64."""
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
     require_choice("dtype", name, ("float64", "float32"))
@@ -31,7 +31,7 @@ def accurate_formula(model: DynamicModel, dtype: Any) -> Formula:
 
 
 @np.errstate(all="ignore")
-def float32_error(model: DynamicModel) -> float:
+def float32_error(model: Plant) -> float:
     """The largest gap between float32 and float64 free runs, in output standard deviations.
 
     The runs need only the training data's mean and spread, which a saved model keeps.
