@@ -31,6 +31,10 @@ class Block(NamedTuple):
         """Apply `function` to each matrix."""
         return Block(*(function(part) for part in self if part is not None))
 
+    def complete(self) -> Tensor:
+        """For each row, whether it holds no NaN."""
+        return ~torch.cat([part for part in self if part is not None], 1).isnan().any(1)
+
     @staticmethod
     def join(blocks: Sequence["Block"]) -> "Block":
         """Stack blocks on top of each other."""
@@ -189,14 +193,23 @@ class LaggedRows(Rows):
             positions = positions - count
         return Block.join(blocks)
 
-    def _cut(self, record: IOData, instrument: IOData | None, times: slice | Tensor) -> Block:
+    def sequence(self, index: int, size: int) -> Iterator[Block]:
+        """One of the `pairs`' rows in the order of time, incomplete ones too, `size` at a time."""
+        record, instrument = self.pairs[index]
+        for span in spans(len(record), size, self.reach):
+            yield self._with_gaps(record, instrument, span)
+
+    def _with_gaps(self, record: IOData, instrument: IOData | None, times: slice | Tensor) -> Block:
         X = self.features.apply(lagged(record, self.taps, times))
         Z = self.features.apply(lagged(instrument, self.taps, times)) if instrument else None
-        block = Block(X, self.targets.apply(record.y[times]), Z)
+        return Block(X, self.targets.apply(record.y[times]), Z)
+
+    def _cut(self, record: IOData, instrument: IOData | None, times: slice | Tensor) -> Block:
+        block = self._with_gaps(record, instrument, times)
         parts = [part for part in block if part is not None]
         if not torch.stack([part.sum() for part in parts]).sum().isnan():
             return block
-        complete = ~torch.cat(parts, 1).isnan().any(1)
+        complete = block.complete()
         return block.map(lambda part: part[complete])
 
 

@@ -4,12 +4,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData
 from torchsysid.errors import SettingError
+from torchsysid.estimation.disturbances import (
+    fit_predictor,
+    is_unstable,
+    train_with_disturbances,
+)
 from torchsysid.estimation.instruments import simulated_records
 from torchsysid.kernels import Gaussian, Kernel, Linear
+from torchsysid.models.iv4_refined import RefinedIV
 from torchsysid.models.iv4_tuning import IVTuning
 from torchsysid.models.narx import NARX
 from torchsysid.regressors.lssvm import LSSVM
@@ -25,6 +32,8 @@ class IV4LSSVM(NARX):
     An LS-SVM is fitted and simulated. Its output, which is free of the measurement noise,
     replaces the measured one in the instruments of a second, IV solve. If that simulation
     diverges, a stable linear model's is used, and `info["instrument"]` says so.
+
+    `fit(data, noise=n)` goes on to the refined form for coloured noise, which is in `RefinedIV`.
 
     Args:
         kernel: As in `LSSVM`, which by default chooses one.
@@ -79,6 +88,18 @@ class IV4LSSVM(NARX):
         final = self._lssvm(kernel, gamma, max_rank).fit_rows(rows)
         self.regressor.load_state_dict(final.state_dict())
         self.regressor.to(self.mean.device)
+
+    def _fit_with_disturbances(self, records: list[IOData], noise: int, log_dir: Any) -> None:
+        if is_unstable(self, records):  # it has no free run to take instruments from
+            super()._fit_with_disturbances(records, noise, log_dir)
+            return
+        simulated = self._simulated(self.regressor, records)
+        RefinedIV(self, self.regressor, records, noise).fit(simulated)
+        self.fit_info = self.fit_info.updated(self.regressor.info)
+        train_with_disturbances(self, noise)
+        fit_predictor(self, records, noise)
+        chosen = self.disturbance.reflections  # of a lower order, if the data supports no more
+        self.disturbance.put("reflections", pad(chosen, (0, noise - self.disturbance.order)))
 
     def _lssvm(self, kernel: Kernel, gamma: float | None, max_rank: int | None) -> LSSVM:
         return LSSVM(kernel, gamma, bias=self.bias, solver=self.solver, max_rank=max_rank)

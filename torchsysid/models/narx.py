@@ -154,9 +154,10 @@ class NARX(RegressorModel):
             self._fit(records, **options)
             if isinstance(self.regressor, Regressor):
                 self.fit_info = self.fit_info.updated(self.regressor.info)
-            if interpolating or noise:
-                refined = refine(self, screened.clean, noise=noise, log_dir=log_dir, despike=False)
-                self.load_state_dict(refined.state_dict())
+            if interpolating:
+                self._refine(screened.clean, noise, log_dir)
+            elif noise:
+                self._fit_with_disturbances(records, noise, log_dir)
             screened = screened.reviewed(self.predict)
         return super().trained_on(screened.clean, **screened.counts())
 
@@ -211,6 +212,14 @@ class NARX(RegressorModel):
             self.regressor.fit_rows(self.rows(records), **options)
         else:
             fit_module(self.regressor, self.rows(records), **options)
+
+    def _refine(self, records: list[IOData], noise: int, log_dir: Any) -> None:
+        refined = refine(self, records, noise=noise, log_dir=log_dir, despike=False)
+        self.load_state_dict(refined.state_dict())
+
+    def _fit_with_disturbances(self, records: list[IOData], noise: int, log_dir: Any) -> None:
+        """Go on from `_fit` to a plant with a disturbance model of the order `noise`."""
+        self._refine(records, noise, log_dir)
 
     def prepare(self, data: Records, device: Any = None) -> list[IOData]:
         """Take channels and scaling from the data; return it with any spikes marked as missing."""
