@@ -2,8 +2,8 @@
 
     python scripts/mpc.py [--plot mpc.png]
 
-The plant has two coupled outputs: y[k+1] = (y2[k], y1[k]) / (1 + y1[k]²) + u[k].
-It needs the casadi extra.
+The plant has two coupled outputs: y[k+1] = (y2[k], y1[k]) / (1 + y1[k]²) + u[k] + load[k].
+The load steps while the loop runs, and the controller is not told. It needs the casadi extra.
 """
 
 import argparse
@@ -11,15 +11,18 @@ from typing import Any
 
 import casadi
 import numpy as np
+import torch
 
 import torchsysid as tsi
 from torchsysid.data.plants import coupled
 from torchsysid.models.base import DynamicModel
+from torchsysid.models.estimator import Estimator
 
 NOISE = 0.05  # of the sensors, during the experiment and under control
 LIMIT = 1.0  # on the size of each input
-SET_POINTS = np.array([[1.0, 0.5], [-0.8, 0.3], [0.5, -0.5], [-1.0, -1.0]])
-HOLD = 30  # samples at each set-point
+SET_POINTS = np.array([[1.0, 0.5], [-0.3, 0.3], [0.5, -0.5], [-1.0, -1.0]])
+HOLD = 100  # samples at each set-point
+LOAD, LOAD_FROM = np.array([0.3, -0.2]), 120  # added to the inputs, from this sample on
 
 
 def identify(seed: int = 0, samples: int = 1500, epochs: int = 40) -> DynamicModel:
@@ -30,10 +33,10 @@ def identify(seed: int = 0, samples: int = 1500, epochs: int = 40) -> DynamicMod
     return tsi.refine(model, data, epochs=epochs)
 
 
-def controller(model: DynamicModel, horizon: int = 8, effort: float = 0.3) -> Any:
+def controller(estimator: Estimator, horizon: int = 8, effort: float = 0.3) -> Any:
     """The MPC, as a function from `(state, last input, set-point)` to the input to apply now."""
-    step, problem = tsi.export.to_casadi(model), casadi.Opti()
-    given = [problem.parameter(n) for n in (step.size1_in("state"), model.n_u, model.n_y)]
+    step, problem, model = tsi.export.to_casadi(estimator), casadi.Opti(), estimator.model
+    given = [problem.parameter(n) for n in (estimator.n_states, model.n_u, model.n_y)]
     state, last, target = given
     plan, cost = problem.variable(model.n_u, horizon), 0
     for u in casadi.horzsplit(plan):
@@ -45,19 +48,22 @@ def controller(model: DynamicModel, horizon: int = 8, effort: float = 0.3) -> An
     return problem.to_function("mpc", given, [plan[:, 0]])
 
 
-def close_loop(model: DynamicModel, targets: np.ndarray, seed: int = 1) -> tsi.IOData:
+@torch.no_grad()
+def close_loop(estimator: Estimator, targets: np.ndarray, seed: int = 1) -> tsi.IOData:
     """Control the true plant from its noisy sensors. Returns the inputs and the true outputs."""
-    mpc, u = controller(model), np.zeros_like(targets)
-    for k in range(model.warmup, len(targets)):
-        measured = coupled(u[:k], NOISE, seed)
-        u[k] = mpc(model.initial_state(measured).numpy(), u[k - 1], targets[k]).full()[:, 0]
-    return coupled(u)
+    mpc, u, first = controller(estimator), np.zeros_like(targets), estimator.model.warmup
+    load = np.outer(np.arange(len(u)) >= LOAD_FROM, LOAD)
+    state = estimator.initial_state(coupled(u[:first], NOISE, seed))
+    for k in range(first, len(u)):
+        u[k] = mpc(state.numpy(), u[k - 1], targets[k]).full()[:, 0]
+        measured = coupled((u + load)[: k + 1], NOISE, seed).y[k]
+        state = estimator.update(state, u[k], measured)
+    return tsi.IOData(u=u, y=coupled(u + load).y)
 
 
 def settled_errors(run: tsi.IOData, targets: np.ndarray) -> np.ndarray:
-    """The RMS tracking error over the second half of each set-point."""
-    errors = (run.y.numpy() - targets).reshape(-1, HOLD, run.n_y)[:, HOLD // 2 :]
-    return np.sqrt((errors**2).mean((1, 2)))
+    """The tracking errors over the last 40% of each set-point, `(set-points, samples, outputs)`."""
+    return (run.y.numpy() - targets).reshape(-1, HOLD, run.n_y)[:, HOLD * 6 // 10 :]
 
 
 def plot(run: tsi.IOData, targets: np.ndarray, path: str) -> None:
@@ -79,13 +85,16 @@ def main() -> None:
     """Run the example and print the tracking errors."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0, help="for the experiment and the noise")
+    parser.add_argument("--time-constant", type=float, help="in samples; inf shows the offset")
     parser.add_argument("--plot", metavar="FILE", help="draw the closed loop into this image")
     arguments = parser.parse_args()
 
     targets = SET_POINTS.repeat(HOLD, 0)
-    run = close_loop(identify(arguments.seed), targets, arguments.seed + 1)
-    for target, error in zip(SET_POINTS, settled_errors(run, targets), strict=True):
-        print(f"set-point {target[0]:5.1f} {target[1]:5.1f}   settled RMS error {error:.3f}")
+    estimator = identify(arguments.seed).estimator(arguments.time_constant)
+    run = close_loop(estimator, targets, arguments.seed + 1)
+    for target, errors in zip(SET_POINTS, settled_errors(run, targets), strict=True):
+        offset, rms = np.abs(errors.mean(0)).max(), np.sqrt(np.mean(errors**2))
+        print(f"set-point {target[0]:5.1f} {target[1]:5.1f}   offset {offset:.3f}   RMS {rms:.3f}")
     if arguments.plot:
         plot(run, targets, arguments.plot)
 
