@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import disturbed
 import doors
 import fitting
 import regression
@@ -14,7 +15,7 @@ from harness import HEADER, Bench, machine
 
 CASES = {
     case.__name__.replace("_", "-"): case
-    for module in (regression, fitting, running, doors)
+    for module in (regression, fitting, running, disturbed, doors)
     for case in module.CASES
 }
 

@@ -17,7 +17,7 @@ import torchsysid as tsi
 from torchsysid.data import plants
 from torchsysid.kernels import Gaussian, Linear, Polynomial
 
-LAGS = tsi.Lags(y=2, u=2)
+LAGS, PAPER_LAGS = tsi.Lags(y=2, u=2), tsi.Lags(y=2, u=[0])
 
 
 def _fit(bench: Bench, job: str, fit: Any, plant: Plant, peer: Peer | None = None) -> Timing:
@@ -32,23 +32,24 @@ def _state_space(data: tsi.IOData, *sizes: int, **settings: Any) -> tsi.StateSpa
     return tsi.StateSpace(*sizes, **settings).fit(data)
 
 
+def paper_iv4(data: tsi.IOData, noise: int = 0) -> tsi.IV4LSSVM:
+    """IV4-LS-SVM with its paper's settings."""
+    f, g = Gaussian(3 / 2**0.5, columns=1), Gaussian(0.5 / 2**0.5, columns=2)
+    model = tsi.IV4LSSVM(Linear(columns=0) + f + g, PAPER_LAGS, 500, 3500, bias=False, scale=False)
+    return model.fit(data, noise=noise)
+
+
 def iv4(bench: Bench) -> None:
     """IV4-LS-SVM on its paper's plant."""
-    f, g = Gaussian(3 / 2**0.5, columns=1), Gaussian(0.5 / 2**0.5, columns=2)
-    kernel, lags = Linear(columns=0) + f + g, tsi.Lags(y=2, u=[0])
     test, timings = plants.output_error(2000, seed=1)[1], []
-
-    def fit(data: tsi.IOData) -> Any:
-        return tsi.IV4LSSVM(kernel, lags, 500, 3500, bias=False, scale=False).fit(data)
-
     for samples in bench.sizes(1200, 6000, 100_000, 1_000_000, 10_000_000):
         data = plants.output_error(samples)[0].to(bench.device)
         dense = Peer("dense torch", "torch", lambda data=data: partial(plain.DenseIV4, data))
         peer = dense if samples < 10_000 else None
-        timings.append(_fit(bench, "The paper's kernel", fit, Plant(data, test), peer))
+        timings.append(_fit(bench, "The paper's kernel", paper_iv4, Plant(data, test), peer))
     growth(timings)
     plant = Plant(plants.output_error()[0].to(bench.device), test)
-    _fit(bench, "No settings", tsi.IV4LSSVM(lags=lags).fit, plant)
+    _fit(bench, "No settings", tsi.IV4LSSVM(lags=PAPER_LAGS).fit, plant)
 
 
 def narx(bench: Bench) -> None:

@@ -27,7 +27,17 @@ HEADER = (
     "| --- | --: | --: | --: | --- | --: | --: | --: | --: |"
 )
 UNITS = (1, "s"), (1e-3, "ms"), (1e-6, "µs")
-PACKAGES = "torch", "numpy", "numba", "scikit-learn", "sysidentpy", "gpytorch", "jax-sysid", "jax"
+PACKAGES = (
+    "torch",
+    "numpy",
+    "numba",
+    "scikit-learn",
+    "sysidentpy",
+    "gpytorch",
+    "jax-sysid",
+    "jax",
+    "sippy_unipi",
+)
 
 
 class Timing(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from harness import Peer
 from inputs import Surface, array
+from scipy.signal import lfilter
 
 import torchsysid as tsi
 
@@ -176,3 +177,21 @@ class JaxModel:
             x0 = self.model.learn_x0(u0, (array(y0) - self.y.mean) / self.y.std, verbosity=False)
         y = self.model.predict(x0, (array(u) - self.u.mean) / self.u.std)[0]
         return np.asarray(y)[len(y0) :] * self.y.std + self.y.mean
+
+
+class Sippy:
+    """SIPPY's transfer function from one input to one output."""
+
+    def __init__(self, data: tsi.IOData, method: str, **settings: Any) -> None:
+        from sippy_unipi import system_identification
+
+        with redirect_stdout(io.StringIO()):
+            fit = system_identification(
+                array(data.y)[:, 0], array(data.u)[:, 0], method, **settings
+            )
+        self.numerator, self.denominator = fit.G.num[0][0], fit.G.den[0][0]
+
+    def simulate(self, u: Any, y0: Any) -> np.ndarray:
+        """The free run from rest."""
+        delay = np.zeros(len(self.denominator) - len(self.numerator))
+        return lfilter(np.r_[delay, self.numerator], self.denominator, array(u))[len(y0) :]
