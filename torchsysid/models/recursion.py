@@ -70,8 +70,11 @@ class Recursion(NamedTuple):
         return algebra.join([estimate, limit, algebra.where(seen, zero, gap + 1.0)])
 
     def _parts(self, state: Any, algebra: Algebra) -> list[Any]:
-        columns = np.split(np.arange(sum(self.sizes)), np.cumsum(self.sizes[:-1]))
-        return [algebra.pick(state, own) for own in columns]
+        parts, start = [], 0
+        for size in self.sizes:
+            parts.append(algebra.pick(state, np.arange(start, start + size)))
+            start += size
+        return parts
 
     def _predicted(
         self, plant: PlantStep, x: Any, d: Any, u: Any, algebra: Algebra
