@@ -1,5 +1,6 @@
 """The refined form of IV4-LS-SVM, for coloured noise."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.signal import lfilter
 import torchsysid as tsi
 from torchsysid.data.plants import output_error
 from torchsysid.kernels import Linear
+from torchsysid.models import iv4_refined
 from torchsysid.solvers import filtered
 from torchsysid.solvers.lowrank import accumulate
 
@@ -109,3 +111,13 @@ def test_an_unstable_plant_is_trained_on_its_predictions():
     model = tsi.IV4LSSVM(Linear(), tsi.Lags(1, 1), 1e4, 1e4).fit(tsi.IOData(u=u, y=y), noise=1)
     assert model.disturbance.unstable
     assert float(model.linearize([0.0]).poles.abs().max()) == pytest.approx(1.1, abs=0.01)
+
+
+def test_a_solve_whose_run_diverges_is_not_kept(monkeypatch):
+    def too_much_feedback(*problem):
+        solution = filtered.solve_filtered(*problem)
+        return replace(solution, weights=(3 * solution.weights[0], *solution.weights[1:]))
+
+    monkeypatch.setattr(iv4_refined, "solve_filtered", too_much_feedback)
+    data, clean = coloured()
+    assert bfr(paper_iv4().fit(data, noise=1), clean) == bfr(paper_iv4().fit(data), clean)

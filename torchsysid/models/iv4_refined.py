@@ -24,6 +24,7 @@ from torchsysid.solvers.lowrank import accumulate
 from torchsysid.solvers.solution import LSSVMInfo
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array
+from torchsysid.support.module import Snapshot
 
 ITERATIONS = 3  # the estimates barely move after the second
 
@@ -58,9 +59,13 @@ class RefinedIV(NamedTuple):
             solution = solve_filtered(plain, rows, self._filters(), info.gamma, regressor.fit_bias)
             assert isinstance(solution.info, LSSVMInfo)
             solved = replace(solution.info, gamma=info.gamma, max_rank=info.max_rank)
+            before = Snapshot(regressor)
             regressor.adopt_solution(kernel, replace(solution, info=solved), rows, unscaled)
-            simulated = simulated_records(self.model, self.records) or simulated
-            rows = self.model.rows(self.records, simulated)
+            runs = simulated_records(self.model, self.records)
+            if runs is None:  # an IV solve can be erratic; one whose free run diverges is not kept
+                before.restore()
+                return
+            rows = self.model.rows(self.records, runs)
 
     def _filters(self) -> list[Filters]:
         """For each output, the inverse of an ARMA model of its present equation errors."""
