@@ -77,4 +77,5 @@ def _kalman_step(
 
     after = run.state[-1]
     after[:n] += A @ correction
-    return after, A @ covariance @ A.T + np.diag(process)
+    covariance = A @ covariance @ A.T + np.diag(process)
+    return after, (covariance + covariance.T) / 2  # despite rounding
