@@ -200,6 +200,8 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         name=_one(str, "NAME", "of the files and C symbols (default: model)")
         | {"default": "model"},
         dtype={"choices": ("float64", "float32"), "default": "float64"},
+        estimator=_switch("export the state estimator, with its update and its step"),
+        time_constant=_one(float, "TIME", "with which that follows a load, in the unit of dt"),
     )
 
     sub = command("demo", "identify the example plants of the two papers", False)

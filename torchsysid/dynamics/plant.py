@@ -181,10 +181,12 @@ class HiddenStatePlant(Plant):
 
     Attributes:
         order: The number of hidden states. Any further states are inputs in their dead time.
+        noise: The size of the errors that no choice of state can remove, per output.
         integrator: Whether the last hidden state is a pure integrator.
     """
 
     order: int
+    noise: Tensor
     integrator = False
 
     @abstractmethod

@@ -15,11 +15,11 @@ from torchsysid.data.rest import resting_samples, with_longer_rest
 from torchsysid.data.screening import Screened
 from torchsysid.dynamics.plant import Plant
 from torchsysid.estimation.criterion import FreeRunCriterion
-from torchsysid.estimation.disturbances import start_disturbances
 from torchsysid.estimation.planning import concluded, free_run_plan, train_logged
 from torchsysid.estimation.prediction_error import criterion_for
 from torchsysid.estimation.shuffled import ShuffledRuns
 from torchsysid.support import ranks
+from torchsysid.support.checks import as_array
 from torchsysid.support.threads import workers
 from torchsysid.training.descent import descend, noise_level
 from torchsysid.training.loss import logistic_loss
@@ -31,6 +31,7 @@ AMPLE = 60  # measured values for each parameter, from which no model can go ast
 # for a linear model; a network that also places its centres fits more noise than that.
 CHARGE = 4.0
 START_CHARGE = CHARGE - 2  # so training must gain Akaike's 2 even over a start from other data
+BRIEF = 500_000  # values × parameters, under which a Trainer would cost more than the epochs
 OPTIMISM = 0.08  # the charge from which a stronger prior is worth trying
 
 
@@ -90,6 +91,7 @@ class Refining:
         self._first: Trained | None = None
         self._best: Trained | None = None
         values = sum(ranks.each(sum(_count(record.y) for record in screened.clean)))
+        self._brief = values * start.n_parameters < BRIEF
         if guarded and values < AMPLE * start.n_parameters:
             with workers():
                 self._try_strengths(values, pinned=strength is not None)
@@ -100,7 +102,9 @@ class Refining:
         log_dir: str | os.PathLike[str] | None = None,
     ) -> Trained:
         """Train a float64 copy, and return it or the start."""
-        if self._best is not None and log_dir is None:
+        if log_dir is None and self._best is None and self._brief:
+            self._best = self._train(self.strength)
+        if log_dir is None and self._best is not None:
             return self.better_of(self._best)
         twin = self.copy_of_start()
         plan = self.plan(twin)
@@ -132,7 +136,8 @@ class Refining:
         """The trained plant, or else the start, whichever should do better on fresh data."""
         twin, beta = self.copy_of_start(), trained.beta
         pieces, clean = (cut(records, twin.lead_in) for records in (self._measured, self._clean))
-        start_disturbances(twin, self._clean)
+        if twin.disturbance.with_plant:  # both are judged under one filter
+            twin.disturbance.set(reflections=as_array(trained.plant.disturbance.reflections))
         errors, _ = _with_fitted_states(criterion_for(twin, pieces, clean), beta)
         charges = 0.0, 0.0
         if self.guarded:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsysid.data.feedback import find_feedback
 from torchsysid.data.gaps import bridged
 from torchsysid.data.pieces import cut
 from torchsysid.data.record import IOData
@@ -42,6 +43,7 @@ FEW_CHANNELS, MANY_CHANNELS = (1, 2, 3, 1, 2, 1), (1, 2, 3, 4, 6, 8)
 
 # A filter on all channels that takes out a drift, and leaves a linear plant's response as it is.
 PREFILTER_POLE, PREFILTER_ZERO = 0.99, 0.5
+NEARLY_UNSTABLE = 0.98  # a pole's modulus
 UNSTABLE_EPOCHS = 5
 UNSTABLE_GAIN = 0.99  # of the stable model's error, which an unstable one must be under
 
@@ -86,7 +88,7 @@ def best_start(
 
     with workers(), ranks.alone():
         linear = linear_start(blank, pieces, train)
-        if blank.disturbance.with_plant:
+        if blank.disturbance.with_plant and _may_be_unstable(linear, pieces):
             linear = _unstable_if_better(linear, blank, pieces, train)
         if not centers:
             return linear, []
@@ -100,6 +102,12 @@ def best_start(
         if sum(map(len, pieces)) > SHORT or not blank.n_u or blank.disturbance.with_plant:
             return _best_of(starts, train_on_part, NONLINEAR_ROUNDS), []
         return _most_typical(starts, train, pieces)
+
+
+def _may_be_unstable(stable: P, pieces: Sequence[IOData]) -> bool:
+    """An unstable plant is recorded under feedback, and pushes a stable fit to the unit circle."""
+    linear = stable.transition().linear_part
+    return bool(linear and linear.has_poles_beyond(NEARLY_UNSTABLE)) or bool(find_feedback(pieces))
 
 
 def _unstable_if_better(linear: P, blank: P, pieces: Sequence[IOData], train: Training) -> P:

@@ -25,7 +25,7 @@ def sensor_variances(plant: HiddenStatePlant) -> np.ndarray:
     """Of each output's errors. They keep a nonlinear plant's first corrections small."""
     noise = LEAST_NOISE * plant.output_spread
     if not plant.transition().is_linear:
-        noise = np.maximum(noise, as_array(plant.get_buffer("noise")))
+        noise = np.maximum(noise, as_array(plant.noise))
     return noise**2
 
 
