@@ -20,6 +20,7 @@ from torchsysid.support import ranks
 from torchsysid.support.checks import as_array
 
 SAMPLES, PIECE = 8192, 4096  # that an ARMA model is fitted to; far more than its few values need
+HIDDEN_LEVEL = 0.1  # the whitening filter's static gain, under which training loses the level
 CENTRED_SAMPLES = 65_536  # over which the mean of a drift is taken
 FARTHEST = 100  # standard deviations, at which a diverged run's errors are clipped
 SHORTEST = 10  # errors of a piece, below which it shows nothing of their colour
@@ -76,14 +77,16 @@ def _typical_slopes(plant: Plant) -> tuple[int, np.ndarray, np.ndarray]:
 
 @torch.no_grad()
 def center_outputs(plant: Plant, records: Sequence[IOData]) -> None:
-    """Make the free run's mean error zero. Whitened errors hardly show it if there is a drift."""
-    if plant.disturbance.unstable:
+    """Make the free run's mean error zero, on outputs whose whitened errors hardly show it."""
+    ar, ma = plant.disturbance.arma()
+    drifts = 1 - ar.sum(1) < HIDDEN_LEVEL * (1 - ma.sum(1))
+    if plant.disturbance.unstable or not drifts.any():
         return
     criterion = FreeRunCriterion(plant, cut(records, plant.lead_in, PIECE, CENTRED_SAMPLES))
     errors = np.concatenate(_of_all_ranks([run / criterion.scale for run in criterion.errors()]))
     if not any(ranks.each(criterion.overflowed)):
         mean = np.nansum(errors, 0) / (~np.isnan(errors)).sum(0).clip(1)
-        plant.shift_outputs(mean * criterion.scale)
+        plant.shift_outputs(np.where(drifts, mean * criterion.scale, 0.0))
 
 
 @torch.no_grad()
