@@ -9,10 +9,21 @@ from torchsysid.cli.config import CONFIG, with_config, write_config
 from torchsysid.cli.marks import reading_options
 from torchsysid.cli.messages import complain, note
 from torchsysid.cli.parser import SEARCH, TESTING, given
+from torchsysid.cli.recordings import names_of, read_at, recordings
 from torchsysid.cli.results import REPORTS, new_folder, reserved
 from torchsysid.cli.signals import uninterrupted
-from torchsysid.cli.sources import MODEL, fingerprint, named, paired, require_device, warn_if_seen
+from torchsysid.cli.sources import (
+    MODEL,
+    fingerprint,
+    named,
+    paired,
+    require_device,
+    warn_if_seen,
+    with_hold_renamed,
+)
 from torchsysid.data.marks import without_marks
+from torchsysid.data.reading.packed import COMPRESSED
+from torchsysid.data.reading.request import Request
 from torchsysid.data.record import IOData
 from torchsysid.errors import DataError, SettingError
 from torchsysid.models.info import Provenance
@@ -30,12 +41,17 @@ def run(arguments: Namespace) -> None:
     arguments = with_config(arguments)
     if not arguments.files:
         raise SettingError("Name at least one FILE, or a --config.")
-    arguments.out = arguments.out or new_folder(arguments.files[0].stem)
+    arguments.out = arguments.out or new_folder(_stem(arguments.files[0]))
     results = [arguments.out / name for name in RESULTS]
     with reserved(results, arguments.overwrite, [*arguments.files, *(arguments.test or [])]):
         report = identify_files(arguments)
     print(report)
     print(f"\nModel:  {arguments.out / MODEL}\nReport: {arguments.out / REPORTS[0]}")
+
+
+def _stem(path: Path) -> str:
+    """`plant` for `plant.csv`, and for `plant.csv.gz`."""
+    return Path(path.stem).stem if path.suffix.lower() in COMPRESSED else path.stem
 
 
 def identify_files(arguments: Namespace) -> Report:
@@ -44,7 +60,8 @@ def identify_files(arguments: Namespace) -> Report:
     search.setdefault("seed", 0)
     require_device(arguments.device)
     reading = reading_options(arguments, arguments.files[0])
-    records = _read(arguments.files, arguments.inputs, arguments.outputs, reading)
+    request = Request(arguments.inputs, arguments.outputs, **reading)
+    records = [record for _, record in _read(arguments.files, request)]
     seen = [fingerprint(record) for record in records]
     if arguments.despike is not False:  # here, so that a warning counts the file's own samples
         records = [without_marks(record) for record in records]
@@ -74,19 +91,20 @@ def identify_files(arguments: Namespace) -> Report:
 
 
 def _read(
-    paths: list[Path],
-    inputs: list[str] | None,
-    outputs: list[str] | None,
-    reading: dict[str, Any],
-    like: IOData | None = None,
-) -> list[IOData]:
-    """The files, all with the channel names and sample time of `like` or of the first."""
-    records = []
-    for path in paths:
-        data = tsi.read(path, inputs, outputs, **reading)
-        like = like or data
-        records.append(named(data, path, like.input_names, like.output_names, like.dt))
-    return records
+    paths: list[Path], request: Request, like: IOData | None = None
+) -> list[tuple[str, IOData]]:
+    """The recordings, all with the channel names and sample time of `like` or of the first."""
+    found: list[tuple[str, IOData]] = []
+
+    def read(group: list[Path]) -> IOData:
+        first = like or (found[0][1] if found else None)
+        data = read_at(group, request, first.dt if first else None)
+        first = first or data
+        return named(data, names_of(group), first.input_names, first.output_names, first.dt)
+
+    for recording in recordings(paths, read):
+        found.append(recording)
+    return found
 
 
 def _divide(
@@ -99,10 +117,12 @@ def _divide(
             raise SettingError("Give either --test-share or the test data, not both.")
         chosen, paths = (arguments.test_inputs, arguments.test_outputs), arguments.test
         inputs, outputs = paired(chosen, (arguments.inputs or [], arguments.outputs), True, "test_")
-        paths = paths or arguments.files
-        train, test = records, _read(paths, inputs, outputs, reading, records[0])
-        for path, record in zip(paths, test, strict=True):
-            warn_if_seen(record, path, seen)
+        renamed = (arguments.inputs or [], inputs), (arguments.outputs, outputs)
+        request = Request(inputs, outputs, **with_hold_renamed(reading, *renamed))
+        train, test = records, []
+        for files, record in _read(paths or arguments.files, request, records[0]):
+            warn_if_seen(record, files, seen)
+            test.append(record)
     else:
         share = share or TEST_SHARE
         edges = [(record, round((1 - share) * len(record))) for record in records]

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from torchsysid.cli.messages import note
-from torchsysid.cli.parser import READING, given, items
+from torchsysid.cli.parser import CHANNELS, READING, given, items
 from torchsysid.data.reading import decimal_mark
+from torchsysid.data.reading.request import Request
 
 # A quoted item, which stays as it is, or else two neighbouring items that make one number.
 _NUMBER_WITH_COMMA = re.compile(
@@ -32,8 +33,8 @@ def reading_options(
     if number is None:
         return options
 
-    columns = [*(arguments.inputs or []), *(arguments.outputs or [])]
-    if decimal_mark(path, columns, (inherited or {}) | options) == ",":
+    known = {name: value for name, value in (inherited or {}).items() if name in READING}
+    if decimal_mark(path, Request(**given(arguments, CHANNELS) | known | options)) == ",":
         quoted = (_NUMBER_WITH_COMMA.sub(_quote, text) for text in lists)
         options["missing"] = [mark for text in quoted for mark in items(text)]
         note(f"Took --missing {number} as one number. For two marks, repeat the flag")

@@ -19,12 +19,16 @@ def note(text: str) -> None:
 
 
 def complain(kind: str, message: object) -> None:
-    """Print a warning or an error, with flags in the place of keyword arguments."""
+    """Print a warning or an error."""
     if isinstance(message, OSError) and message.filename:
         message = f"{message.filename}: {message.strerror}."
-    text = " ".join(str(message).splitlines())
+    note(f"torchsysid: {kind}: {with_flags(str(message))}")
+
+
+def with_flags(message: str) -> str:
+    """A message of the library as one line, with flags in the place of keyword arguments."""
+    text = " ".join(message.splitlines())
     text = text.replace("overwrite=True (--overwrite)", "--overwrite")
     text = text.replace("despike=False", "--no-despike")
     text = re.sub(r"time=\[('[^']*'), ('[^']*')\]", r"time=\1,\2", text)  # a date and a clock
-    text = _KEYWORD.sub(lambda m: flag(m[1] or m[3]) + " " * bool(m[2]), text)
-    note(f"torchsysid: {kind}: {text}")
+    return _KEYWORD.sub(lambda m: flag(m[1] or m[3]) + " " * bool(m[2]), text)

@@ -12,6 +12,9 @@ from torchsysid import __version__
 
 Flags = dict[str, dict[str, Any]]
 
+FORMATS = "text, which may be compressed, Excel, Parquet, .mat or .npz"
+JOINED = "one that lacks a channel is joined on time with the next"
+
 
 def flag(name: str) -> str:
     """`--time-limit` for `time_limit`."""
@@ -85,7 +88,8 @@ READING: Flags = {  # the options of `read`
         "COLUMN",
         "the time column, or date,clock, which sets the sample time; False ignores all stamps",
     ),
-    "dt": _one(float, "DT", "the sample time, if there is no time column"),
+    "dt": _one(float, "DT", "the sample time; with --time, uneven stamps are resampled to it"),
+    "hold": _many(columns, "COLUMNS", "channels that are logged only on change; False holds none"),
     "decimal": _one(str, "MARK", "the decimal mark, . or ,"),
     "missing": _one(str, "MARKS", "further marks for missing data, such as Bad,-9999")
     | {"action": "append"},  # split later, when the file's decimal mark is known
@@ -163,8 +167,15 @@ def parse(argv: Sequence[str] | None) -> Namespace:
             sub.add_argument("model", **_one(Path, "MODEL", "a model file, or a run's folder"))
         return sub
 
+    sub = command("inspect", "describe a data file's channels and stamps, and plot them", False)
+    sub.add_argument("files", nargs="+", **_one(Path, "FILE", FORMATS))
+    shown = _many(items, "NAMES", "the columns or tags to show (default: all)")
+    plot = _one(Path, "FILE", "draw the signals, as .png, .svg or .pdf")
+    sub.add("results", {"channels": shown, "plot": plot, "overwrite": _switch("replace the plot")})
+    sub.add("reading", {name: READING[name] for name in READING if name not in ("dt", "hold")})
+
     sub = command("identify", "choose and fit a model, and report on held-out data", False)
-    sub.add_argument("files", nargs="*", **_one(Path, "FILE", "CSV, xlsx, Parquet, .mat or .npz"))
+    sub.add_argument("files", nargs="*", **_one(Path, "FILE", f"{FORMATS}; {JOINED}"))
     sub.add_argument("--config", **_one(Path, "FILE", "a run's config.yaml; flags overrule it"))
     sub.add("channels", CHANNELS)
     sub.add_out("DIR", "the run's folder (default: a new one in runs/)")
@@ -173,7 +184,8 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     sub.add("reading", READING)
 
     sub = command("simulate", "run a model on a file's inputs, and write its outputs as CSV")
-    sub.add_argument("file", **_one(Path, "FILE", "its outputs, if it has them, start the run"))
+    starting = "its outputs, if it has them, start the run; several are joined on time"
+    sub.add_argument("files", nargs="+", **_one(Path, "FILE", starting))
     sub.add("channels (default: the model's)", CHANNELS)
     band = _one(share, "LEVEL", "add the bounds of a prediction band, such as 0.9")
     sub.add_out("FILE", "the CSV file (default: standard output)", band=band)
@@ -207,8 +219,9 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     sub.add("search", {name: SEARCH[name] for name in ("seed", "effort", "time_limit")})
 
     arguments = parser.parse_args(_attach_negatives(sys.argv[1:] if argv is None else argv))
-    if [name.lower() for name in vars(arguments).get("time") or []] == ["false"]:
-        arguments.time = False
+    for option in ("time", "hold"):
+        if [name.lower() for name in vars(arguments).get(option) or []] == ["false"]:
+            setattr(arguments, option, False)
     return arguments
 
 
@@ -225,4 +238,4 @@ def _attach_negatives(words: Sequence[str]) -> list[str]:
 
 def given(arguments: Namespace, names: Flags) -> dict[str, Any]:
     """Those of the flags that have a value."""
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    return {name: value for name in names if (value := vars(arguments).get(name)) is not None}

@@ -26,14 +26,14 @@ def run(arguments: Namespace) -> None:
     out, level, steps = arguments.out, arguments.band, arguments.steps
     if out and out.suffix.lower() not in (".csv", ".txt", ".dat", ""):
         raise SettingError(f"simulate writes CSV, so {out} should end in .csv.")
-    sources = [arguments.file, *files_behind(arguments.model)]
+    sources = [*arguments.files, *files_behind(arguments.model)]
     with reserved([out] if out else [], arguments.overwrite, sources):
         model = open_model(arguments.model, arguments.device)
         if bool(model.n_u) == (steps is not None):
             raise SettingError("--steps is for a model without inputs, which also needs it.")
         require_count("--steps", steps)
         require_count("--warmup", arguments.warmup, least=model.warmup)
-        data = read_for(model, arguments.file, arguments, need_outputs=not model.n_u)
+        data = read_for(model, arguments.files, arguments, need_outputs=not model.n_u)
         if model.despike if arguments.despike is None else arguments.despike:
             data = without_marks(data)
         outputs = model.output_names

@@ -15,8 +15,10 @@ from torchsysid.cli.config import recordings_in
 from torchsysid.cli.marks import reading_options
 from torchsysid.cli.messages import complain, note
 from torchsysid.cli.parser import ABOUT_TIME, READING, as_list, flag
-from torchsysid.data.reading import AbsentColumn, read
+from torchsysid.cli.recordings import names_of, read_at
 from torchsysid.data.reading.cells import name_key
+from torchsysid.data.reading.request import Request
+from torchsysid.data.reading.table import AbsentColumn
 from torchsysid.data.record import IOData
 from torchsysid.errors import DataError, ModelFileError, SettingError
 from torchsysid.models.base import DynamicModel
@@ -54,27 +56,30 @@ def _model_file(path: Path) -> Path:
 
 
 def read_for(
-    model: DynamicModel, path: Path, arguments: Namespace, need_outputs: bool = True
+    model: DynamicModel, paths: Sequence[Path], arguments: Namespace, need_outputs: bool = True
 ) -> IOData:
     """A recording under the model's channel names, by default read as its training file was.
 
-    Unless `need_outputs`, outputs that the file lacks are NaN.
+    Several files are joined on time. Unless `need_outputs`, outputs that they lack are NaN.
     """
     inputs, outputs = paired(
         (arguments.inputs, arguments.outputs), (model.input_names, model.output_names), need_outputs
     )
     inherited = {} if arguments.no_inherit else model.provenance.reading
-    options = reading_options(arguments, path, inherited)
+    options = reading_options(arguments, paths[0], inherited)
     replaced = [*options]
     if "time" in options:
         replaced += ABOUT_TIME
     if options.get("time"):  # a column, rather than False
         replaced.append("dt")
     inherited = {k: v for k, v in inherited.items() if k in READING and k not in replaced}
+    path = names_of(paths)
     while True:
         try:
-            sides = (inputs, outputs) if outputs else (None, inputs)
-            data = read(path, *sides, **inherited | options)
+            renamed = (model.input_names, inputs), (model.output_names, outputs)
+            settings = with_hold_renamed(inherited, *renamed) | options
+            request = Request(inputs, outputs, inputs_only=not outputs, **settings)
+            data = read_at(paths, request, model.dt)
             break
         except DataError as error:
             side = error.side if isinstance(error, AbsentColumn) else None
@@ -83,7 +88,11 @@ def read_for(
             elif side == "time" and "time" in inherited:
                 complain("warning", f"{path} has no time column; it is taken as evenly sampled.")
                 inherited = {k: v for k, v in inherited.items() if k not in ABOUT_TIME}
-            elif side or not inherited or not path.is_file():
+            elif (
+                isinstance(error, AbsentColumn)
+                or not inherited
+                or not all(map(Path.is_file, paths))
+            ):
                 raise
             else:
                 hint = f"It was read with {as_flags(inherited)}; --no-inherit leaves those out."
@@ -95,6 +104,24 @@ def read_for(
         names = {"inputs": data.output_names, "outputs": model.output_names}
         data = IOData(u=data.y, y=blank, dt=data.dt, **names)
     return named(data, path, model.input_names, model.output_names, model.dt)
+
+
+def with_hold_renamed(
+    reading: dict[str, Any], *sides: tuple[Sequence[str], Sequence[str]]
+) -> dict[str, Any]:
+    """Reading options whose `hold` names the columns that stand in for the training data's.
+
+    Each side is a pair of the training data's columns and those that are now read.
+    """
+    if not reading.get("hold"):
+        return reading
+    held = _keys(reading["hold"])
+    hold = []
+    for usual, chosen in sides:
+        by_order = _keys(usual) != _keys(chosen)
+        pairs = zip(usual if by_order else chosen, chosen, strict=False)
+        hold += [new for old, new in pairs if name_key(old) in held]
+    return reading | {"hold": hold or None}
 
 
 def paired(
@@ -119,7 +146,7 @@ def paired(
 
 
 def named(
-    data: IOData, path: Path, inputs: Sequence[str], outputs: Sequence[str], dt: float | None
+    data: IOData, path: str, inputs: Sequence[str], outputs: Sequence[str], dt: float | None
 ) -> IOData:
     """A record under these names: by name if it has the same ones, or else in its own order."""
     sides = []
@@ -155,7 +182,7 @@ def fingerprint(data: IOData) -> str:
     return hashlib.sha256(values.data).hexdigest()[:16]
 
 
-def warn_if_seen(data: IOData, path: Path, seen: Sequence[str]) -> None:
+def warn_if_seen(data: IOData, path: str, seen: Sequence[str]) -> None:
     """Warn of a test on training data."""
     if fingerprint(data) in seen:
         complain("warning", f"{path} is training data too, so its scores flatter.")

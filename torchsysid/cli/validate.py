@@ -1,8 +1,10 @@
 """`torchsysid validate`: a saved model's report on other data."""
 
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
+from torchsysid.cli.recordings import recordings
 from torchsysid.cli.results import REPORTS, reserved
 from torchsysid.cli.sources import files_behind, open_model, read_for, warn_if_seen
 from torchsysid.validation.report import SUFFIXES, validate
@@ -13,9 +15,11 @@ def run(arguments: Namespace) -> None:
     paths = _reports(arguments.out)
     with reserved(paths, arguments.overwrite, [*arguments.files, *files_behind(arguments.model)]):
         model = open_model(arguments.model, arguments.device)
-        records = [read_for(model, path, arguments) for path in arguments.files]
-        for path, record in zip(arguments.files, records, strict=True):
-            warn_if_seen(record, path, model.provenance.fingerprints)
+        records = []
+        read = partial(read_for, model, arguments=arguments)
+        for files, record in recordings(arguments.files, read):
+            warn_if_seen(record, files, model.provenance.fingerprints)
+            records.append(record)
         report = validate(model, records, warmup=arguments.warmup, despike=arguments.despike)
         for path in paths:
             report.save(path)

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchsysid.errors import DataError
+from torchsysid.data.resampling import resampled
+from torchsysid.errors import DataError, SettingError
 from torchsysid.support.checks import as_columns, require_finite, require_positive
 from torchsysid.support.devices import require_float64
 
@@ -120,6 +121,53 @@ class IOData:
         other._name(inputs or self.input_names, outputs or self.output_names)
         return other
 
+    def select(
+        self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
+    ) -> Self:
+        """The record with only these channels, in this order. An output may become an input.
+
+        A side that is left out keeps its channels, apart from those named on the other side.
+        """
+        named = [[side] if isinstance(side, str) else side for side in (inputs, outputs)]
+        taken = [name for side in named if side is not None for name in side]
+        inputs, outputs = (
+            [name for name in present if name not in taken] if side is None else list(side)
+            for side, present in zip(named, (self.input_names, self.output_names), strict=True)
+        )
+        columns = dict(
+            zip(self.input_names + self.output_names, [*self.u.T, *self.y.T], strict=True)
+        )
+        if absent := [name for name in taken if name not in columns]:
+            raise DataError(f"There is no channel {absent[0]!r}. The channels are {list(columns)}.")
+        if not outputs:
+            raise DataError("A record needs at least one output. Name it with outputs=.")
+        y = torch.stack([columns[name] for name in outputs], 1)
+        u = torch.stack([columns[name] for name in inputs], 1) if inputs else y[:, :0]
+        other = self.with_signals(u, y)
+        other.on_disk = False
+        other._name(inputs, outputs)
+        return other
+
+    def resample(self, dt: float) -> Self:
+        """The record at another sample time, from the same first sample. Gaps stay missing.
+
+        A longer `dt` first removes what would alias. Inputs and outputs pass the same filter,
+        which shifts neither.
+        """
+        if dt is None or self.dt is None:
+            raise SettingError("resample needs the new dt, and a record that was given its own.")
+        require_positive("dt", dt)
+        if math.isclose(dt, self.dt, rel_tol=1e-9):
+            return self
+        if dt > self.dt * (len(self) - 1):
+            raise SettingError(
+                f"dt={dt:g} is longer than the record, {len(self)} samples at dt={self.dt:g}."
+            )
+        signals = resampled(torch.cat([self.u, self.y], 1).numpy(force=True), dt / self.dt)
+        names = {"inputs": self.input_names, "outputs": self.output_names}
+        other = type(self)(u=signals[:, : self.n_u], y=signals[:, self.n_u :], dt=dt, **names)
+        return other.to(self.y.device)
+
     def with_blank_outputs(self) -> Self:
         """The same inputs with outputs yet to be filled in; on disk if this record is."""
         if not self.on_disk:
@@ -132,7 +180,10 @@ class IOData:
     def matched(self, inputs: Sequence[str], outputs: Sequence[str], dt: float | None) -> Self:
         """This record with its channels in the given order, after checking names and `dt`."""
         if self.dt and dt and not math.isclose(self.dt, dt, rel_tol=1e-3):
-            raise DataError(f"Expected the sample time dt={dt:g}, got dt={self.dt:g}. Resample.")
+            raise DataError(
+                f"Expected the sample time dt={dt:g}, got dt={self.dt:g}. "
+                f"Resample it, with data.resample({dt:g})."
+            )
         other = self.with_signals(
             by_name(self.u, self.input_names, inputs, "u"),
             by_name(self.y, self.output_names, outputs, "y"),

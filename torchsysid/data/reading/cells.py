@@ -26,9 +26,12 @@ _TO_PYTHON = {
 }
 _CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AP]M)?(?: ?[A-Z]{1,5}| ?[+-][\d:]+)?"
 _DURATION = rf"(?:\d+ days?,? )?{_CLOCK}"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_NO_YEAR = r"(?:\d\d?[-/.]\d\d?\.?|\d\d?[- ][^\W\d]{3,9}|[^\W\d]{3,9}[- ]+\d\d?)"
 _DATE = re.compile(
     r"(?:\d+([-/.])\d+\1\d+|\d+[- ][^\W\d]{3,9}[- ]\d+|[^\W\d]{3,9} \d+,? \d{4})"
-    rf"(?:(?:T|,? +){_CLOCK})?|{_DURATION}",
+    rf"(?:(?:T|,? +){_CLOCK})?|{_DURATION}"
+    rf"|{_NO_YEAR},? +{_CLOCK}|\d\d?/\d\d?|\d\d?[- ]{_MONTH}|{_MONTH}[- ]+\d\d?",
     re.I,
 )
 

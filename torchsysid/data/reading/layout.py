@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from torchsysid.data.reading import cells
 from torchsysid.data.reading.cells import Kind
+from torchsysid.data.reading.preamble import stated_sample_time
 from torchsysid.data.reading.table import Options
 from torchsysid.errors import DataError
 
 HEAD = 200  # rows examined at the top of a file
+FEW = 3  # rows like samples that may be a preamble's settings, if a header follows them
 
 Rows = Sequence[Sequence[str]]
 
@@ -39,12 +41,14 @@ class Layout:
         start: The first row of samples.
         names: The header's cleaned cells, without trailing empty ones.
         numeric: The positions of the columns that hold values rather than text.
+        stated_dt: The sample time, if the rows above the samples state one.
     """
 
     header: int | None
     start: int
     names: list[str]
     numeric: list[int]
+    stated_dt: float | None
 
 
 def find_layout(rows: Rows, options: Options) -> Layout:
@@ -56,7 +60,10 @@ def find_layout(rows: Rows, options: Options) -> Layout:
             raise DataError("the table is empty.")
         where = f" among the first {len(rows)}" if len(rows) >= HEAD else ""
         raise DataError(f"there are no rows of numbers{where}.")
-    kinds = [[row[i] if i < len(row) else Kind.EMPTY for i in numeric] for row in kinds]
+    above = rows
+    skipped = _numeric_preamble(rows, kinds, numeric, options) if options.header_row is None else 0
+    rows = [*[[]] * skipped, *rows[skipped:]]
+    kinds = [_kinds_at(row, numeric) for row in [*[[]] * skipped, *kinds[skipped:]]]
     header = _named_row(rows, kinds, options)
     top = 0 if header is None else header + 1
     start = _first_sample(rows, kinds, top)
@@ -73,7 +80,52 @@ def find_layout(rows: Rows, options: Options) -> Layout:
         start = _first_faulty_sample(rows, numeric, header + 1, start)
     while header is not None and start > header + 1 and not "".join(rows[start - 1]).strip():
         start -= 1  # rows of empty cells may be missing samples
-    return Layout(header, start, [] if header is None else _names(rows[header]), numeric)
+    names = [] if header is None else _names(rows[header])
+    return Layout(header, start, names, numeric, stated_sample_time(above[:start]))
+
+
+def _numeric_preamble(
+    rows: Rows, kinds: list[list[Kind]], numeric: list[int], options: Options
+) -> int:
+    """The number of rows up to the last one that holds numbers and yet lies above the header.
+
+    A row of text below numbers is the header if it has more of the wanted names than any row
+    above, or if it has as many and hardly any of the rows above look like samples.
+    """
+    values = [_kinds_at(row, numeric) for row in kinds]
+    solid = [at for at, row in enumerate(values) if _is_solid(row)]
+    for at in reversed(range(solid[0], solid[-1]) if solid else ()):
+        if Kind.VALUE in values[at] or values[at].count(Kind.TEXT) <= len(numeric) / 2:
+            continue
+        words = _cells_at(rows[at], numeric)
+        if (
+            rows.count(rows[at]) > 1
+            or len(set(words)) < len(words)
+            or _is_status(rows[at], numeric)
+        ):
+            continue
+        above = [row for row in solid if row < at]
+        shapes = [_shape(kinds[row]) for row in solid[len(above) :]]
+        alike = sum(_shape(kinds[row]) in shapes for row in above)
+        own = _count_wanted(rows[at], options)
+        earlier = max(_count_wanted(row, options) for row in rows[:at])
+        few = not alike or (alike <= FEW and alike < len(shapes) and len(numeric) > 1)
+        if own > earlier or (own == earlier and few):
+            return above[-1] + 1
+    return 0
+
+
+def _kinds_at(row: Sequence[Kind], positions: list[int]) -> list[Kind]:
+    return [row[i] if i < len(row) else Kind.EMPTY for i in positions]
+
+
+def _shape(row: list[Kind]) -> tuple[bool, int]:
+    """Whether a row starts with a label, and how many values it has."""
+    return row[0] is Kind.TEXT, row.count(Kind.VALUE) + row.count(Kind.MISSING)
+
+
+def _count_wanted(row: Sequence[str], options: Options) -> int:
+    return len(options.wanted & {cells.name_key(name) for name in _names(row)})
 
 
 def _numeric_columns(kinds: list[list[Kind]]) -> list[int]:
@@ -100,11 +152,13 @@ def _named_row(rows: Rows, kinds: list[list[Kind]], options: Options) -> int | N
     for at, row in enumerate(rows):
         if best is not None and _is_solid(kinds[at]):
             break
+        if any(cells.is_stamp(cells.plain(cell)) for cell in row[:1]):
+            continue  # a long table's row, which has a wanted name as its tag
         if Kind.TEXT in kinds[at] and len(row) >= len(kinds[at]) / 2:
-            count = len(options.wanted & {cells.name_key(name) for name in _names(row)})
+            count = _count_wanted(row, options)
             if count and count >= most:
                 best, most = at, count
-    # Names that come only after the samples have begun head a second table.
+    # Names that come only after the samples have begun are tags, or head a second table.
     return best if best is not None and sum(map(_is_solid, kinds[:best])) < 2 else None
 
 

@@ -8,13 +8,14 @@ import pandas as pd
 from torchsysid.data.reading import cells
 from torchsysid.data.reading.body import drop_blank, refuse_footer
 from torchsysid.data.reading.layout import HEAD, Layout, find_layout
+from torchsysid.data.reading.packed import require_small_text
 from torchsysid.data.reading.table import Options, Table
 from torchsysid.errors import DataError
 
 
 def read_workbook(path: Path, options: Options) -> Table:
     """Read the chosen sheet, or else the only one that holds the wanted columns."""
-    with pd.ExcelFile(path, engine="openpyxl", engine_kwargs={"data_only": False}) as book:
+    with _open(path) as book:
         sheet = _choose(path, book, options)
         frame, uncomputed = _values(path, book, sheet)
     layout = _layout(frame, uncomputed, options)
@@ -31,7 +32,23 @@ def read_workbook(path: Path, options: Options) -> Table:
     refuse_footer(frame, layout, options)
     names = layout.names + [""] * (frame.shape[1] - len(layout.names))
     columns = [frame[i].infer_objects() for i in frame]
-    return Table(names, columns, decimal=options.decimal, doubt=doubt, uncomputed=first_uncomputed)
+    return Table(
+        names,
+        columns,
+        decimal=options.decimal,
+        doubt=doubt,
+        uncomputed=first_uncomputed,
+        empty_cells=lambda position: empty.loc[frame.index, position].to_numpy(),
+        stated_dt=layout.stated_dt,
+    )
+
+
+def _open(path: Path) -> pd.ExcelFile:
+    """The workbook. An `.xlsx` shows its formulas; an `.xls` has only their values."""
+    if path.suffix.lower() == ".xls":
+        return pd.ExcelFile(path, engine="calamine")
+    require_small_text(path)
+    return pd.ExcelFile(path, engine="openpyxl", engine_kwargs={"data_only": False})
 
 
 def _grid(book: pd.ExcelFile, sheet: str, rows: int | None = None) -> pd.DataFrame:
@@ -49,8 +66,8 @@ def _values(
     """
     written = _grid(book, sheet, rows)
     formulas = written.map(_is_formula).to_numpy(bool, copy=True)
-    if not formulas.any():
-        return written, formulas
+    if book.engine != "openpyxl" or not formulas.any():
+        return written, np.zeros_like(formulas)
     with pd.ExcelFile(path, engine="openpyxl") as stored:
         values = _grid(stored, sheet, rows)
         values = values.reindex(written.index, columns=written.columns, fill_value="")

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from torchsysid.data.reading import cells, dates
-from torchsysid.data.reading.grid import fit_grid, is_descending
+from torchsysid.data.reading.grid import StepConflict, fit_grid
+from torchsysid.data.reading.request import SECONDS
 from torchsysid.data.reading.table import Table
-from torchsysid.data.reading.timing import SECONDS, packed_format, stamps_of, steps_of
+from torchsysid.data.reading.timing import is_descending, packed_format, stamps_of, steps_of
 from torchsysid.errors import DataError
 
 FIRST_CELLS = 20  # of a column, which show whether it holds dates
@@ -31,6 +32,7 @@ class TimeColumn:
     """A column, or a date column and a clock column, that tells when the rows were recorded.
 
     Attributes:
+        where: The columns' positions.
         names: The columns' names.
         rows: The numbers of the rows that have a stamp.
         distances: How many samples each of those rows lies after the one before.
@@ -38,17 +40,27 @@ class TimeColumn:
         dated: Whether the stamps have dates, and so cannot be anything but time.
     """
 
+    where: list[int]
     names: list[str]
     rows: pd.Index
     distances: np.ndarray
     readings: list[np.ndarray]
     dated: bool
 
+    @property
+    def argument(self) -> str | list[str]:
+        """What `time=` takes to name it."""
+        return self.names[0] if len(self.names) == 1 else self.names
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether two rows or more share each stamp."""
+        return bool(np.count_nonzero(self.readings[0]) <= COARSE * self.distances.sum())
+
     def merit(self) -> tuple[bool, bool, bool]:
         """Stamps for every row are the best evidence; then dates; then a name other than `t`."""
-        changes = np.count_nonzero(self.readings[0])
         spelled_out = "time" in cells.name_key(self.names[0])
-        return changes > COARSE * self.distances.sum(), self.dated, spelled_out
+        return not self.is_coarse, self.dated, spelled_out
 
 
 def check_rows(
@@ -57,28 +69,52 @@ def check_rows(
     """Refuse rows that a time column shows to be uneven.
 
     Returns:
-        Whether the newest row is the first, and a warning if the stamps cannot be read.
+        Whether the newest row is the first, and a warning if the stamps cannot tell.
     """
-    columns, doubt = [], None
-    for where, dated in _candidates(table, channels):
+    column, fault = find_time(table, channels, missing)
+    if column is None:
+        doubt = fault and (
+            f"The rows' order and spacing were not checked, because {fault} Name the time "
+            "column with time=, or pass time=False if the rows are in order and evenly spaced."
+        )
+        return False, doubt
+    newest_first = _is_newest_first(column, dt)
+    if not column.is_coarse:
+        return newest_first, None
+    name = column.argument
+    repeats = column.rows[1:][column.readings[0] == 0]
+    values = pd.concat([table.columns[position] for position in channels], axis=1)
+    if values.loc[repeats].equals(values.shift().loc[repeats].astype(values.dtypes)):
+        raise DataError(
+            f"the rows are not evenly spaced in time: row {repeats[0]} repeats the stamp and the "
+            f"values of the row before, as do {len(repeats) - 1:,} more. Pass time={name!r} to "
+            "drop the repeats, or time=False to take each row as a sample."
+        )
+    return newest_first, (
+        f"Several rows share each stamp in {name!r}, and each was taken as a sample of its own. "
+        f"Pass time={name!r} to place them by their stamps, or time=False if that is right."
+    )
+
+
+def find_time(
+    table: Table, channels: list[int], missing: Sequence[str]
+) -> tuple[TimeColumn | None, str | None]:
+    """The column that best tells the rows' time, and the fault of one that should but cannot."""
+    columns, fault = [], None
+    for where, dated in candidates(table, channels):
         try:
             column = _time_column(table, where, dated, missing)
-        except DataError as fault:
-            doubt = (
-                f"The rows' order and spacing were not checked, because {fault} Name the time "
-                "column with time=, or pass time=False if the rows are in order and evenly spaced."
-            )
+        except DataError as error:
+            fault = str(error)
             continue
         if column is not None:
             columns.append(column)
-    if not columns:
-        return False, doubt
-    return _is_newest_first(max(columns, key=TimeColumn.merit), dt), None
+    return max(columns, key=TimeColumn.merit, default=None), fault
 
 
-def _candidates(table: Table, channels: list[int]) -> Iterator[tuple[list[int], bool]]:
+def candidates(table: Table, channels: list[int]) -> Iterator[tuple[list[int], bool]]:
     """The positions of the columns that may be time, and whether those have dates."""
-    length = len(table.columns[channels[0]])
+    length = len(table.columns[channels[0]]) if channels else max(map(len, table.columns))
     forms = {
         position: _form(column)
         for position, column in enumerate(table.columns)
@@ -95,7 +131,9 @@ def _candidates(table: Table, channels: list[int]) -> Iterator[tuple[list[int], 
             yield [position], True
         elif form == "clock" or _is_time_name(table.names[position]):
             yield [position], False
-        elif _is_time_name(field) and table.names[channels[0]].startswith(f"{structure}."):
+        elif _is_time_name(field) and all(
+            table.names[channel].startswith(f"{structure}.") for channel in channels[:1]
+        ):
             yield [position], False  # as `run.t` is for `run.y`
 
 
@@ -130,15 +168,20 @@ def _time_column(
         present = present & stamps.astype(str).str.contains("[0-9]").to_numpy()
     if not present.all():
         stamps = stamps[present]
-    if len(stamps) <= len(present) / 2 or (stamps == stamps.iloc[0]).all():
+    names = [table.name(position) for position in where]
+    if len(stamps) <= max(len(present) / 2, 1):
+        return None
+    if (stamps == stamps.iloc[0]).all():
+        if "time" in cells.name_key(names[0]) and _is_time_name(names[0]):
+            raise DataError(f"every row has the same stamp in {names[0]!r}.")
         return None
     readings = [steps for steps in _readings(stamps, dated) if steps.any()]
     if not dated:
         readings = [steps for steps in readings if steps.min() >= 0 or steps.max() <= 0]
     if not readings:
         return None
-    names = [table.name(position) for position in where]
-    return TimeColumn(names, stamps.index, np.diff(np.flatnonzero(present)), readings, dated)
+    distances = np.diff(np.flatnonzero(present))
+    return TimeColumn(where, names, stamps.index, distances, readings, dated)
 
 
 def _readings(stamps: pd.Series, dated: bool) -> list[np.ndarray]:
@@ -169,7 +212,7 @@ def _is_newest_first(column: TimeColumn, dt: float | None) -> bool:
     steps = min(column.readings, key=np.ptp)
     usual = np.median(steps[steps != 0])
     worst = int(np.abs(steps / column.distances - usual).argmax())
-    name = column.names[0] if len(column.names) == 1 else column.names
+    name = column.argument
     raise DataError(
         f"the rows are not evenly spaced in time: {name!r} steps by {steps[worst]:g} at row "
         f"{column.rows[worst + 1]}, and usually by {usual:g}. Pass time={name!r} to place the rows "
@@ -188,9 +231,9 @@ def _is_even(steps: np.ndarray, dt: float | None) -> bool:
         sample_times.append(float(steps.mean()))
     for sample_time in sample_times:
         try:
-            grid = fit_grid(steps, pd.RangeIndex(len(steps) + 1), sample_time)
-        except DataError:
+            grid = fit_grid(steps, sample_time)
+        except StepConflict:
             continue
-        if grid.samples is None:
+        if grid is not None and grid.samples is None:
             return True
     return False

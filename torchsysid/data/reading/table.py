@@ -1,7 +1,7 @@
 """The form that every file format is brought to, and the choice of columns from it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 
@@ -14,6 +14,7 @@ from torchsysid.errors import DataError, SettingError
 Column = str | int
 
 FIRST_ROWS = 200  # enough to show the decimal mark of numbers that are stored as text
+MOST_LISTED = 40  # names in one message
 
 
 class AbsentColumn(DataError):
@@ -52,6 +53,10 @@ class Table:
         customary: The decimal mark that such a file has unless its numbers show otherwise.
         doubt: A warning about the rows, to be given unless a time column places them.
         uncomputed: For a sheet's columns, the first row with a formula but no stored value.
+        empty_cells: Which cells of a column are empty, as opposed to marked as missing. By
+            default none are.
+        time_index: The position of a DataFrame's index, if that holds dates or durations.
+        stated_dt: The sample time that the file states above the table.
     """
 
     names: list[str]
@@ -61,6 +66,9 @@ class Table:
     customary: str = "."
     doubt: str | None = None
     uncomputed: dict[int, int] = field(default_factory=dict)
+    empty_cells: Callable[[int], np.ndarray] | None = None
+    time_index: int | None = None
+    stated_dt: float | None = None
 
     def name(self, position: int) -> str:
         """A name that finds this column again: the header's, if it is unique."""
@@ -101,9 +109,16 @@ class Table:
 
     def available(self) -> str:
         """A sentence that lists the columns."""
-        shown = ", ".join(repr(name or f"column{i}") for i, name in enumerate(self.names[:40]))
-        more = f" and {len(self.names) - 40} more" if len(self.names) > 40 else ""
-        return f"The columns are {shown}{more}."
+        return f"The columns are {listed([n or f'column{i}' for i, n in enumerate(self.names)])}."
+
+    def require_computed(self, position: int) -> None:
+        """Refuse a sheet's column if one of its formulas was saved without a value."""
+        if position in self.uncomputed:
+            raise DataError(
+                f"row {self.uncomputed[position]} of column {self.name(position)!r} is a formula "
+                "with no stored value. Open the workbook in a spreadsheet program, and save it "
+                "again."
+            )
 
     def numbers(self, position: int, missing: Sequence[str]) -> np.ndarray:
         """A column as float64, with NaN for missing data."""
@@ -185,6 +200,12 @@ class Table:
                 "Pass decimal='.' or decimal=','."
             )
         return value
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names for a message, of which a long list shows only the first."""
+    more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
+    return ", ".join(map(repr, names[:MOST_LISTED])) + more
 
 
 def _as_stored(code: float, column: pd.Series) -> list[float]:

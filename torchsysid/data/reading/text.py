@@ -4,15 +4,17 @@ The first rows settle the separator, header and decimal mark; pandas then parses
 in one call. Only rows that come back suspicious are looked at a second time.
 """
 
-import codecs
 import csv
+import io
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -20,18 +22,18 @@ import pandas as pd
 from torchsysid.data.reading import cells
 from torchsysid.data.reading.body import drop_blank, refuse_footer
 from torchsysid.data.reading.layout import HEAD, Layout, find_layout
+from torchsysid.data.reading.packed import open_unpacked
 from torchsysid.data.reading.quotes import refuse_stray_quotes
 from torchsysid.data.reading.table import Options, Table
 from torchsysid.errors import DataError
 
-BLOCK = 1 << 19  # bytes searched for line ends at once
 SPACES = r"\s+"
 SEPARATORS = ("\t", ";", "|", ",", SPACES)  # in order of preference, where several fit
 
 
 def read_text(path: Path, options: Options) -> Table:
-    """Read a delimited text file."""
-    with path.open(encoding=options.encoding) as file:
+    """Read a delimited text file, which may be compressed."""
+    with _open(path, options.encoding) as file:
         lines = list(islice(file, HEAD + (options.header_row or 0)))
     source = _Source(path, options.encoding, _separator(lines, options))
     head = list(split(lines, source.separator))
@@ -54,7 +56,21 @@ def read_text(path: Path, options: Options) -> Table:
     frame, doubt = drop_blank(frame, *_inspect(frame, layout, source), options)
     refuse_footer(frame, layout, options)
     names = layout.names + [""] * (frame.shape[1] - len(layout.names))
-    return Table(names, [frame[i] for i in frame], {}, decimal, customary, doubt)
+    return Table(
+        names,
+        [frame[i] for i in frame],
+        decimal=decimal,
+        customary=customary,
+        doubt=doubt,
+        empty_cells=partial(source.empty_cells, layout.start, width, frame.index),
+        stated_dt=layout.stated_dt,
+    )
+
+
+@contextmanager
+def _open(path: Path, encoding: str) -> Iterator[TextIO]:
+    with open_unpacked(path) as file:
+        yield io.TextIOWrapper(file, encoding)
 
 
 def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -96,55 +112,39 @@ class _Source:
 
     def parse(self, start: int, width: int, decimal: str, options: Options) -> pd.DataFrame:
         """Every row from `start` on, blank ones too, indexed by row number."""
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        marks = [mark for mark in options.missing if not cells.marks(mark)]
+        return self._read(start, width, decimal=decimal, na_values=["", *marks])
+
+    def empty_cells(self, start: int, width: int, rows: pd.Index, position: int) -> np.ndarray:
+        """Which cells of a column are empty. `parse` gives NaN for those and for marks alike."""
+        column = self._read(start, width, dtype={position: str}, na_values=[""])[position]
+        return (column.fillna("").str.strip() == "").loc[rows].to_numpy()
+
+    def _read(self, start: int, width: int, **settings: Any) -> pd.DataFrame:
+        quiet = warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning)
+        with quiet, open_unpacked(self.path) as file:
             frame = pd.read_csv(
-                self.path,
+                file,
                 sep=self.separator,
-                decimal=decimal,
                 encoding=self.encoding,
-                compression=None,
                 header=None,
                 names=range(width),
                 skiprows=start,
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 keep_default_na=False,
-                na_values=["", *(mark for mark in options.missing if not cells.marks(mark))],
+                **settings,
             )
         frame.index = pd.RangeIndex(start + 1, start + 1 + len(frame))
         return frame
 
     def rows(self) -> Iterator[list[str]]:
-        with self.path.open(encoding=self.encoding) as file:
+        with _open(self.path, self.encoding) as file:
             yield from split(file, self.separator)
 
     def check_quotes(self, layout: Layout, options: Options) -> None:
-        with self.path.open(encoding=self.encoding) as file:
+        with _open(self.path, self.encoding) as file:
             refuse_stray_quotes(file, partial(split, separator=self.separator), layout, options)
-
-    def rows_at(self, numbers: list[int], total: int) -> Iterator[list[str]]:
-        """The cells of some of the file's `total` rows; by direct access if rows are lines."""
-        if codecs.lookup(self.encoding).name.startswith("utf-8"):
-            lines, count = self._lines_at(np.array(numbers))
-            if count == total:
-                return split(lines, self.separator)
-        wanted = set(numbers)
-        return (row for n, row in enumerate(self.rows(), 1) if n in wanted)
-
-    def _lines_at(self, numbers: np.ndarray) -> tuple[list[str], int]:
-        """The lines with these ascending numbers, and how many lines there are."""
-        lines, count = [], 0
-        with self.path.open("rb") as file:
-            while block := file.read(BLOCK) + file.readline():
-                is_break = np.frombuffer(block, np.uint8) == ord("\n")
-                size = int(np.count_nonzero(is_break)) + (not is_break[-1])
-                here = numbers[slice(*numbers.searchsorted([count + 1, count + size + 1]))]
-                if len(here):
-                    edges = [[-1], is_break.nonzero()[0], [len(block)]]
-                    starts = np.concatenate(edges)[[here - count - 1, here - count]] + 1
-                    lines += [block[start:stop].decode() for start, stop in starts.T.tolist()]
-                count += size
-        return lines, count
 
 
 def _has_line_breaks(frame: pd.DataFrame) -> bool:
@@ -188,10 +188,10 @@ def _inspect(
     column = frame[last]
     if last == 0 and column.dtype.kind not in "biuf":
         column = column.mask(column.astype(str).str.strip() == "")
-    suspects = column.index[column.isna().to_numpy()].tolist()
-    rows = source.rows_at(suspects, frame.index[-1]) if suspects else iter(())
+    suspect = column.isna().to_numpy()
+    rows = compress(islice(source.rows(), layout.start, None), suspect)
     blank, empty, usual = [], [], "skip"
-    for number, row in zip(suspects, rows, strict=False):
+    for number, row in zip(column.index[suspect].tolist(), rows, strict=False):
         if "".join(row).strip():
             if len(row) <= last:
                 raise DataError(

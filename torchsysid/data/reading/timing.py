@@ -1,108 +1,42 @@
-"""From a time column, of numbers or of dates, to the sampling grid."""
+"""From a time column, of numbers or of dates, to each row's time."""
 
 import re
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
 
 from torchsysid.data.reading import cells, dates
-from torchsysid.data.reading.grid import Grid, fit_grid, is_descending
+from torchsysid.data.reading.request import SECONDS, Request
 from torchsysid.data.reading.table import Table
 from torchsysid.errors import DataError, SettingError
 
-SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _PACKED = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d([0-5]\d){1,2})?")
+LEAP = 5  # times the usual step: a longer one speaks against a way of reading the stamps
+NUMBERS, LOCAL_DATES, ZONED_DATES = "numbers", "dates without a zone", "dates with a zone"
 
 
 @dataclass(frozen=True)
-class Timing:
-    """What the caller said about time. See `read` for each field."""
+class Clock:
+    """When some rows were recorded, from the oldest on, in the unit of `dt`.
 
-    dt: float | None
-    time_unit: str | None
-    time_format: str | None
-    timezone: str | None
+    Attributes:
+        origin: The first stamp. It is kept apart, since a float cannot hold a date in nanoseconds.
+        times: Each row's time from `origin`.
+        rows: Each row's number in the file.
+        kind: `NUMBERS`, `LOCAL_DATES` or `ZONED_DATES`.
+        newest_first: Whether the file lists the rows from the newest to the oldest.
+        doubt: A warning about how the stamps were read.
+    """
 
-    def grid(
-        self, table: Table, where: list[int], signals: list[np.ndarray], missing: Sequence[str]
-    ) -> tuple[Grid, list[np.ndarray]]:
-        """Fit the grid to the columns at `where`, and drop wholly missing rows from `signals`."""
-        stamps = stamps_of(table, where, missing, self.time_format)
-        absent = stamps.isna().to_numpy()
-        if absent.any():
-            orphans = absent & ~np.isnan(signals).all(0)
-            if orphans.any():
-                raise DataError(
-                    f"row {stamps.index[orphans.argmax()]} has values but no time. "
-                    "Fill its time in, or delete the row."
-                )
-            stamps, signals = stamps[~absent], [values[~absent] for values in signals]
-        grid = self._numeric(stamps) if stamps.dtype.kind in "iuf" else self._dated(stamps)
-        return grid, signals
-
-    def _numeric(self, stamps: pd.Series) -> Grid:
-        form = packed_format(stamps)
-        if form and not self.time_unit:
-            raise DataError(
-                f"the time {stamps.iloc[0]:.0f} in row {stamps.index[0]} may be a date or a count. "
-                f"Pass time_format={form!r}, or time_unit=."
-            )
-        newest_first = is_descending(steps_of(stamps))
-        if newest_first:
-            stamps = stamps.iloc[::-1]
-        steps = steps_of(stamps)
-        if self.time_unit:
-            steps *= SECONDS[self.time_unit]
-        grid = fit_grid(steps, stamps.index, self.dt)
-        if grid.dt and not self.time_unit and (unit := _calendar_unit(stamps.iloc[0], grid.dt)):
-            warnings.warn(
-                f"The time column looks like dates counted in {unit!r}, and dt={grid.dt:g} is in "
-                f"the column's unit. Pass time_unit={unit!r} for seconds.",
-                stacklevel=5,
-            )
-        return replace(grid, newest_first=newest_first)
-
-    def _dated(self, stamps: pd.Series) -> Grid:
-        """Of the ways to read the dates, take the one that makes time even."""
-        grids, faults = {}, []
-        for form, instants in dates.readings(stamps, self.time_format).items():
-            try:
-                grids[form] = self._instants(instants)
-            except DataError as fault:
-                faults.append(fault)
-        if not grids:
-            raise faults[0]
-        grids = {form: grid for form, grid in grids.items() if grid.samples is None} or grids
-        first, *others = grids.values()
-        if not all(map(first.equals, others)):
-            raise DataError(
-                f"dates such as {stamps.iloc[0]!r} in row {stamps.index[0]} can be read in more "
-                f"than one order. Pass {' or '.join(f'time_format={form!r}' for form in grids)}."
-            )
-        return first
-
-    def _instants(self, instants: pd.Series) -> Grid:
-        newest_first = is_descending(steps_of(instants))
-        if newest_first:  # before the zone is applied, which tells a repeated hour by its order
-            instants = instants.iloc[::-1]
-        if self.timezone and instants.dt.tz is None:
-            instants = _localize(instants, self.timezone)
-        local = instants.dt.tz is None
-        steps = steps_of(instants)
-        grid = fit_grid(steps, instants.index, self.dt)
-        if local and grid.dt and grid.samples is not None:
-            after = instants.iloc[1 + np.flatnonzero(np.abs(steps - 3600 - grid.dt) < grid.dt / 2)]
-            spring = after.dt.month.isin([3, 4, 9, 10]) & (after.dt.day_of_week == 6)
-            for row in after.index[spring & (after.dt.hour <= 4)][:1]:
-                warnings.warn(
-                    f"The hour missing before row {row} was read as a gap. If the clocks went "
-                    "forward then, pass timezone=, such as 'Europe/Paris'.",
-                    stacklevel=6,
-                )
-        return replace(grid, newest_first=newest_first)
+    origin: Fraction
+    times: np.ndarray
+    rows: pd.Index
+    kind: str = NUMBERS
+    newest_first: bool = False
+    doubt: str | None = None
 
 
 def stamps_of(
@@ -119,7 +53,7 @@ def stamps_of(
     if time_format:
         whole = column.convert_dtypes() if column.dtype.kind == "f" else column
         return whole.astype(str).where(column.notna())
-    if column.dtype.kind == "i":  # nanoseconds since 1970 do not fit a float
+    if column.dtype.kind in "iu":  # nanoseconds since 1970 do not fit a float
         return column
     first = [str(cell) for cell in column.iloc[:20].dropna()]
     if sum(bool(cells.marks(cells.plain(cell))) for cell in first) >= len(first) / 2:
@@ -127,13 +61,86 @@ def stamps_of(
     return column.mask(column.isin(missing)) if column.dtype == object else column
 
 
+def parsed(stamps: pd.Series, request: Request) -> pd.Series:
+    """Stamps without missing ones, as numbers or as instants."""
+    if stamps.dtype.kind in "iuf":
+        form = packed_format(stamps)
+        if form and not request.time_unit:
+            raise DataError(
+                f"the time {stamps.iloc[0]:.0f} in row {stamps.index[0]} may be a date or a count. "
+                f"Pass time_format={form!r}, or time_unit=."
+            )
+        return stamps
+    readings = dates.readings(stamps, request.time_format)
+    first, *others = forms = _likely_forms(readings) if len(readings) > 1 else list(readings)
+    if not all(np.array_equal(steps_of(readings[first]), steps_of(readings[o])) for o in others):
+        raise DataError(
+            f"dates such as {stamps.iloc[0]!r} in row {stamps.index[0]} can be read in more "
+            f"than one order. Pass {' or '.join(f'time_format={form!r}' for form in forms)}."
+        )
+    return readings[first]
+
+
+def _likely_forms(readings: dict[str, pd.Series]) -> list[str]:
+    """The orders of day, month and year that do not make time leap where another order does not."""
+    longest, leaps = {}, {}
+    for form, instants in readings.items():
+        steps = np.diff(np.unique(ticks_of(instants)))
+        longest[form] = steps.max(initial=0)
+        leaps[form] = len(steps) > 0 and longest[form] > LEAP * np.quantile(steps, 0.25)
+    least = min(longest.values())
+    return [form for form in readings if not (leaps[form] and longest[form] > LEAP * least)]
+
+
+def clock_of(stamps: pd.Series, request: Request) -> Clock:
+    """The times of `parsed` stamps, which must rise or fall throughout."""
+    dated = stamps.dtype.kind == "M"
+    if dated and stamps.dt.tz is None and stamps.iloc[0].date() == dates.EPOCH.date():
+        stamps = _past_midnight(stamps)
+    newest_first = is_descending(steps_of(stamps))
+    if newest_first:  # before the zone is applied, which tells a repeated hour by its order
+        stamps = stamps.iloc[::-1]
+    if dated and request.timezone and stamps.dt.tz is None:
+        stamps = _localize(stamps, request.timezone)
+
+    unit = stamps.dt.unit if dated else request.time_unit
+    tick = Fraction(str(SECONDS[unit])) if unit else Fraction(1)
+    ticks = ticks_of(stamps)
+    times = (ticks - ticks[0]) / tick.denominator * tick.numerator
+    steps = np.diff(times)
+    if (backwards := steps < 0).any():
+        at = backwards.argmax()
+        raise DataError(
+            f"time runs backwards at row {stamps.index[at + 1]}, by {-steps[at]:g}. Sort the rows "
+            "or split the file. At midnight add the date, and at a clock change pass timezone=."
+        )
+    if not dated:
+        kind, doubt = NUMBERS, None if unit else _doubt_of_unit(ticks[0], steps)
+    elif stamps.dt.tz is None:
+        kind, doubt = LOCAL_DATES, _doubt_of_zone(stamps, steps)
+    else:
+        kind, doubt = ZONED_DATES, None
+    return Clock(Fraction(ticks[0].item()) * tick, times, stamps.index, kind, newest_first, doubt)
+
+
+def ticks_of(stamps: pd.Series) -> np.ndarray:
+    """Numbers as they are, and instants as counts of their resolution."""
+    if stamps.dtype.kind == "M":
+        return pd.DatetimeIndex(stamps).asi8
+    return stamps.to_numpy(np.int64 if stamps.dtype.kind in "iu" else np.float64)
+
+
 def steps_of(stamps: pd.Series) -> np.ndarray:
     """The differences of numbers, in their own unit, or of instants, in seconds."""
+    steps = np.diff(ticks_of(stamps))
     if stamps.dtype.kind == "M":
-        ticks = stamps.astype(np.int64).to_numpy()
-        return np.diff(ticks) / round(1 / SECONDS[stamps.dt.unit])
-    values = stamps.to_numpy(np.int64 if stamps.dtype.kind == "i" else np.float64)
-    return np.diff(values).astype(np.float64, copy=False)
+        return steps / round(1 / SECONDS[stamps.dt.unit])
+    return steps.astype(np.float64, copy=False)
+
+
+def is_descending(steps: np.ndarray) -> bool:
+    """Whether time steps back more often than forward."""
+    return bool(np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0))
 
 
 def packed_format(stamps: pd.Series) -> str | None:
@@ -142,6 +149,18 @@ def packed_format(stamps: pd.Series) -> str | None:
     if _PACKED.fullmatch(first) and _PACKED.fullmatch(last):
         return "%Y%m%d%H%M%S"[: len(first) - 2]
     return None
+
+
+def _past_midnight(clock: pd.Series) -> pd.Series:
+    """Clock times without a date, counted on where they start again within a few steps."""
+    steps = steps_of(clock)
+    if not len(steps):
+        return clock
+    days = -np.rint(steps / SECONDS["d"])
+    usual = np.median(steps)
+    wrapped = steps + days * SECONDS["d"]
+    midnight = (steps * usual < 0) & (np.abs(wrapped) <= LEAP * abs(usual))
+    return clock + np.r_[0, np.cumsum(days * midnight)].astype("m8[D]")
 
 
 def _localize(instants: pd.Series, timezone: str) -> pd.Series:
@@ -155,11 +174,33 @@ def _localize(instants: pd.Series, timezone: str) -> pd.Series:
         raise DataError(f"the times do not fit timezone={timezone!r}: {cause}") from None
 
 
-def _calendar_unit(start: float, dt: float) -> str | None:
-    """The unit in which `start` is a recent date, counted as Unix or a spreadsheet does."""
-    for unit in ("ms", "us", "ns"):
-        if 9e8 < start * SECONDS[unit] < 3e9:
-            return unit
-    seconds = dt * SECONDS["d"]
-    whole_seconds = abs(seconds - round(seconds)) < 1e-3 * min(seconds, 1)
-    return "d" if 35_000 < start < 60_000 and whole_seconds and dt != round(dt, 4) else None
+def _doubt_of_zone(instants: pd.Series, steps: np.ndarray) -> str | None:
+    """A warning if an hour is missing early on a Sunday in a month when clocks go forward."""
+    if steps.max(initial=0) <= SECONDS["h"]:
+        return None
+    usual = np.quantile(steps, 0.25, method="lower")
+    after = instants.iloc[1 + np.flatnonzero(np.abs(steps - SECONDS["h"] - usual) < usual / 2)]
+    spring = after.dt.month.isin([3, 4, 9, 10]) & (after.dt.day_of_week == 6) & (after.dt.hour <= 4)
+    if not spring.any():
+        return None
+    return (
+        f"The hour missing before row {spring.idxmax()} was read as a gap. If the clocks went "
+        "forward then, pass timezone=, such as 'Europe/Paris'."
+    )
+
+
+def _doubt_of_unit(start: float, steps: np.ndarray) -> str | None:
+    """A warning if `start` is a recent date, counted as Unix or a spreadsheet does."""
+    units = [unit for unit in ("ms", "us", "ns") if 9e8 < start * SECONDS[unit] < 3e9]
+    if 35_000 < start < 60_000 and len(steps):
+        step = float(np.median(steps))
+        seconds = step * SECONDS["d"]
+        whole_seconds = abs(seconds - round(seconds)) < 1e-3 * min(seconds, 1)
+        if whole_seconds and abs(step - round(step, 4)) > 1e-9:
+            units = ["d"]
+    if not units:
+        return None
+    return (
+        f"The time column looks like dates counted in {units[0]!r}, and dt is in the column's "
+        f"unit. Pass time_unit={units[0]!r} for seconds."
+    )
