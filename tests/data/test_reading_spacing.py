@@ -32,7 +32,6 @@ EVEN = {
     "either order": {"day": DAYS.strftime("%m/%d/%y")},
     "past midnight": {"clock": NIGHT.strftime("%H:%M:%S")},
     "date and clock": {"day": NIGHT.strftime("%d/%m/%Y"), "clock": NIGHT.strftime("%H:%M:%S")},
-    "coarse": {"when": pd.date_range("2024-03-01", periods=len(K), freq="10s").floor("min")},
     "beside other dates": {"calibrated": DAYS[(K > 9) * 7 + (K > 20) * 90], "time": K},
     "stamps absent": {"time": np.where(K % 50 == 7, np.nan, K)},
     "stamps faulty": {"when": np.where(K == 7, "Bad", NIGHT.astype(str))},
@@ -144,6 +143,20 @@ def test_columns_that_are_not_time_are_left_alone(read, columns):
     assert samples(read(columns)) == K.tolist()
 
 
+@pytest.mark.parametrize(
+    ("columns", "note"),
+    [
+        ({"when": NIGHT.floor("3min")}, "Several rows share each stamp in 'when'"),
+        ({"t": K // 2}, "Several rows share each stamp in 't'"),
+        ({"timestamp": NIGHT[0]}, "every row has the same stamp"),
+    ],
+)
+def test_stamps_that_rows_share_draw_a_warning(read, columns, note):
+    with pytest.warns(UserWarning, match=f"{note}.*time=False"):
+        assert samples(read(columns)) == K.tolist()
+    assert samples(read(columns, time=False)) == K.tolist()
+
+
 def test_a_chosen_channel_is_not_time(read):
     assert read({"T": -K}, outputs="T").y[:, 0].tolist() == (-K).tolist()
 
@@ -169,10 +182,11 @@ def test_stamps_that_cannot_be_read_draw_a_warning(read):
 
 @pytest.mark.parametrize(("stamps", "dt"), [(K * 0.5, 0.5), (NIGHT, 30)])
 def test_a_named_time_column_is_reversed_with_its_gaps(read, stamps, dt):
-    with pytest.warns(UserWarning, match="reversed"):
+    with pytest.warns(UserWarning, match="reversed|skip 2 of"):
         data = read({"x": stamps}, np.delete(K, [5, 6])[::-1], time="x")
     assert data.dt == dt
-    np.testing.assert_array_equal(samples(data), np.where(np.isin(K, [5, 6]), np.nan, K))
+    np.testing.assert_array_equal(data.u[:, 0], -K)
+    np.testing.assert_array_equal(data.y[:, 0], np.where(np.isin(K, [5, 6]), np.nan, K))
 
 
 def test_newest_first_across_a_clock_change(read):

@@ -1,5 +1,7 @@
 """Time columns: the sample time, gaps, and what is refused."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,7 +52,20 @@ def gaps(data):
         (NIGHT.strftime("%d.%m.%Y %H:%M:%S,250"), {}, 30),
         (NIGHT.strftime("%d %b %Y %H:%M:%S +0100"), {}, 30),
         (NIGHT.strftime("%Y%m%d%H%M%S"), {"time_format": "%Y%m%d%H%M%S"}, 30),
-        (NIGHT[:100].strftime("%H:%M:%S"), {}, 30),
+        (NIGHT.strftime("%H:%M:%S"), {}, 30),
+        (NIGHT.strftime("%Y-%m-%dT%H:%M:%S UTC"), {}, 30),
+        (["2024-03-01 23:00", "2024-03-01 24:00", "2024-03-02 01:00"], {}, 3600),
+        (["31.12.2024 23:30:00", "31.12.2024 24:00:00", "01.01.2025 00:30:00"], {}, 1800),
+        ([" 01/01  23:00:00", " 01/01  24:00:00", " 01/02  01:00:00"], {}, 3600),
+        (["23:00", "24:00", "01:00", "02:00"], {}, 3600),
+        (NIGHT.strftime("%d/%m %H:%M:%S"), {}, 30),
+        (NIGHT.strftime("%d.%m. %H:%M:%S"), {}, 30),
+        (NIGHT.strftime("%b %e %H:%M:%S"), {}, 30),
+        (NIGHT.strftime("%m-%d %H:%M:%S"), {"time_format": "%m-%d"}, 30),
+        (pd.date_range("2023-12-01", periods=360).strftime("%d-%b"), {}, 86400),
+        (pd.date_range("2022-12-01", periods=300).strftime("%m/%d"), {}, 86400),
+        ([f"{hour}:30:00" for hour in K], {}, 3600),
+        (pd.to_timedelta(K, "h"), {}, 3600),
         (["01/02/2024", "01/03/2024", "01/04/2024"], {"time_format": "%m/%d/%Y"}, 86400),
     ],
 )
@@ -63,13 +78,15 @@ def test_sample_time(read, stamps, options, dt):
 @pytest.mark.parametrize("stamps", [K, K * 0.1, K + 0.1 * JITTER, NIGHT.to_numpy()])
 @pytest.mark.parametrize("dropped", [[200], [1, 7, 8, *range(50, 150)], list(range(5, 399, 10))])
 def test_dropped_samples_become_gaps(read, stamps, dropped):
-    data = read(np.delete(stamps, dropped))
+    with pytest.warns(UserWarning, match=f"skip {len(dropped)} of 400 samples"):
+        data = read(np.delete(stamps, dropped))
     assert (len(data), gaps(data)) == (400, dropped)
     assert data.y[-1, 0] == 399 - len(dropped)
 
 
 def test_logging_may_restart_at_any_phase(read):
-    data = read(np.r_[K[:50], 60.45 + K[:50]])
+    with pytest.warns(UserWarning, match="skip 10 of"):
+        data = read(np.r_[K[:50], 60.45 + K[:50]])
     assert (data.dt, gaps(data)) == (1, list(range(50, 60)))
 
 
@@ -96,28 +113,24 @@ def test_clock_changes(read, day):
     ],
 )
 def test_doubtful_readings_warn(read, stamps, message):
-    with pytest.warns(UserWarning, match=message) as caught:
+    with pytest.warns(UserWarning) as caught:
         read(stamps)
-    assert caught[0].filename == __file__
+    assert re.search(message, str(caught[0].message)) and caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(
     ("stamps", "options", "message"),
     [
         ([0, 1, 2, 1.5, 4], {}, "backwards at row 5"),
-        ([0, 1, 2, 2, 3], {}, "row 5 repeats"),
         ([7, 7, 7], {}, "row 3 repeats"),
         (K // 10, {}, r"dt= \(about 0.09"),
-        (np.round(K * 1.4), {}, "dt=1.4.* or dt=1 "),
         ([0, 1, None, 3], {}, "row 4 has values but no time"),
-        (np.r_[K[:50], 50.5 + K[:50]], {}, "irregular at row 52"),
-        (np.cumsum(1 + 0.5 * JITTER), {}, "irregular at row"),
-        (np.r_[K, 400 + 1.2 * K], {}, "irregular at row 403"),
-        (np.r_[K, 400 + 2 * K], {}, "irregular at row 403"),
+        (np.r_[K, 400 + 2 * K], {}, "rate of 'y' changes.*Pass dt="),
         ([0, 1, 2, 3, 1e15], {}, "jumps by 1e.15 at row 6"),
         ([20240130, 20240131, 20240201], {}, "time_format='%Y%m%d',"),
         (K, {"dt": 2}, "dt=2 contradicts"),
         (["01/02/2024", "01/03/2024", "01/04/2024"], {}, "'%d/%m/%Y' or time_format='%m/%d/%Y'"),
+        (["10:00:00", "10:00:61", "10:01:02"], {}, "'10:00:61' in row 3"),
         (["2024-01-01", "soon", "2024-01-03"], {}, "'soon' in row 3"),
         (["2024-01-01 00:00Z", "2024-01-01 00:01", "2024-01-01 00:02"], {}, "row 3 .*zone"),
     ],

@@ -24,12 +24,12 @@ class Grid:
     Attributes:
         dt: The sample time.
         samples: Each row's sample number, if any samples were dropped.
-        doubt: A warning, if the stamps can also be explained in another way.
+        remark: What the caller should know about how the stamps were explained.
     """
 
     dt: float | None
     samples: np.ndarray | None = None
-    doubt: str | None = None
+    remark: str | None = None
 
 
 def fit_grid(steps: np.ndarray, dt: float | None) -> Grid | None:
@@ -49,7 +49,7 @@ def fit_grid(steps: np.ndarray, dt: float | None) -> Grid | None:
         return None
     mean_step = shortest(mean, (high - low) / len(steps))
     if low > 0 and high - low <= DRIFT * mean:
-        if dt and not _agrees(dt, mean_step, len(steps)):
+        if dt and not agrees(dt, mean_step, len(steps)):
             raise StepConflict(
                 f"dt={dt:g} contradicts the time column, which steps by {mean_step:g}. Leave dt "
                 "out, or give the column's unit with time_unit=. A record's resample method "
@@ -62,15 +62,15 @@ def fit_grid(steps: np.ndarray, dt: float | None) -> Grid | None:
     if tick and _is_rounded(low / tick, longer, len(steps), dt and dt / tick):
         return Grid(dt or mean_step)
     grid = _with_gaps(steps, dt) if low > 0 else None
-    if grid is None or grid.dt is None or (dt and not _agrees(dt, grid.dt, len(steps))):
+    if grid is None or grid.dt is None or (dt and not agrees(dt, grid.dt, len(steps))):
         return None
-    doubt = None
+    remark = None
     if not dt and grid.samples is not None and longer > 0.25 and longer * len(steps) > 4:
-        doubt = f"If no rows were dropped and the stamps are rounded, pass dt={mean:.6g}."
-    return Grid(dt or grid.dt, grid.samples, doubt)
+        remark = f"If no rows were dropped and the stamps are rounded, pass dt={mean:.6g}."
+    return Grid(dt or grid.dt, grid.samples, remark)
 
 
-def _agrees(dt: float, step: float, count: int) -> bool:
+def agrees(dt: float, step: float, count: int) -> bool:
     """Whether `count` steps of either length end within a sample of each other."""
     return math.isclose(dt, step, rel_tol=1e-3 + 1 / (count + 20))
 
@@ -83,9 +83,10 @@ def _rounding_tick(steps: np.ndarray) -> float | None:
     """
     low = steps.min()
     tick = steps.max() - low
-    if not tick or abs(low / tick - round(low / tick)) >= 0.01:
+    tolerance = 0.01 * steps.min(initial=tick, where=steps > 0)  # one outage is not a tick
+    if not tick or abs(low - tick * round(low / tick)) >= tolerance:
         return None
-    two_sizes = np.abs(np.abs(steps - low - tick / 2) - tick / 2).max() < 0.01 * tick
+    two_sizes = np.abs(np.abs(steps - low - tick / 2) - tick / 2).max() < tolerance
     return tick if two_sizes and np.ptp(np.cumsum(steps - steps.mean())) < 2 * tick else None
 
 
@@ -116,6 +117,8 @@ def _with_gaps(steps: np.ndarray, dt: float | None) -> Grid | None:
     errors -= counts
     gaps = np.flatnonzero(counts > 1)
     restarts = gaps[counts[gaps] >= RESTART]
+    if len(restarts) > max(len(steps) / RESTART, 1) or (restarts[2:] - restarts[:-2] == 2).any():
+        return None  # so many long steps, or three in a row, are the logger's habit
     errors[restarts] = 0
     measured = counts.sum() - counts[restarts].sum()
     bias = errors.sum() / measured

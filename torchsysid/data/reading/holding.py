@@ -1,4 +1,4 @@
-"""Values that were logged only when they changed."""
+"""For how long a logged value lasts: values on change, commands, and outages."""
 
 from collections.abc import Sequence
 
@@ -11,9 +11,12 @@ from torchsysid.errors import DataError
 
 SHORTEST_STRETCH = 10  # filled cells for each run of empty ones; with fewer, nothing can be fitted
 SLOWER = 1.5  # times the outputs' step, from which an input of its own stamps may be on change
+MUCH_SLOWER = 5  # times that step, from which only a timer's regularity counts as a rate
 MOST = 0.7  # of the steps between entries, which make a rate if they are alike
 TIMER, JITTERY = 0.1, 0.5  # how far those may be from their median: on a timer, and at all
 FEWEST_STEPS = 4  # that can show a rate
+SAME_CYCLE, NEARLY_ALL = 0.1, 0.9  # stamps so many steps apart, in so many rows, are of one scan
+RELATED = 0.5  # the correlation of successive values that a logger leaves if it follows a signal
 ORDER = 3  # of the ARX model that tests a held input against an output
 EXPLAINED = 0.8  # of the variance of the output's innovations, which that input must account for
 ENOUGH = 20_000  # rows for that test
@@ -70,12 +73,14 @@ def _stamps_are_on_change(signal: Signal, signals: Sequence[Signal]) -> bool:
     if fastest.times is signal.times or len(fastest.times) < 2:
         return False
     own_step = np.median(np.diff(signal.times)) if len(signal.times) > 1 else np.inf
-    if own_step < SLOWER * np.median(np.diff(fastest.times)) or _has_rate(signal.times, TIMER):
+    slowness = own_step / np.median(np.diff(fastest.times))
+    if slowness < SLOWER or _has_rate(signal.times, TIMER):
         return False
-    if not (np.diff(signal.values) == 0).any():
+    repeats = bool((np.diff(signal.values) == 0).any())
+    if _has_rate(signal.times, JITTERY) and (repeats or slowness < MUCH_SLOWER):
+        return False
+    if not repeats:
         return True
-    if _has_rate(signal.times, JITTERY):
-        return False
     raise _undecided(signal.choice.name, "has no steady rate, and the same value twice in a row")
 
 
@@ -112,6 +117,25 @@ def _explains(u: np.ndarray, y: np.ndarray) -> bool:
         return float(np.var(present - regressors @ np.linalg.lstsq(regressors, present)[0]))
 
     return unexplained(lagged[:, :-1]) < (1 - EXPLAINED) * unexplained(lagged[:, ORDER + 1 : -1])
+
+
+def applies_from_its_stamps(signal: Signal, signals: Sequence[Signal]) -> bool:
+    """Whether each value of a sampled input lasts until the next, as in an even record.
+
+    It does if it was logged in the same cycles as an output, or if successive values are
+    unrelated, as commands are. Otherwise a logger sampled it by itself, and it changed at some
+    time between two stamps: holding it would put it behind its own effect.
+    """
+    outputs = [other for other in signals if not other.choice.is_input] or signals
+    for output in outputs:
+        if output.times is signal.times or min(len(output.times), len(signal.times)) < 2:
+            return True
+        fast, slow = sorted((signal.times, output.times), key=lambda t: (t[-1] - t[0]) / len(t))
+        rows = np.interp(slow, fast, np.arange(len(fast)))
+        if np.mean(np.abs(rows - np.rint(rows)) <= SAME_CYCLE) >= NEARLY_ALL:
+            return True
+    values = signal.values[~np.isnan(signal.values)]
+    return len(values) < 2 or bool(np.mean(np.diff(values) ** 2) > 2 * (1 - RELATED) * values.var())
 
 
 def outages(signals: Sequence[Signal], held: set[str], dt: float) -> np.ndarray:

@@ -13,7 +13,7 @@ STEADY = 1.2  # the factor within which the local mean step must stay, to be evi
 SHORTEST_WINDOW = 32  # steps in that local mean
 STANDARD_ERRORS = 6  # of the local mean that fit within `STEADY`, so that chance never exceeds it
 NEIGHBOURS = (5, 21)  # steps whose median is the local step: 3 slow ones in a row are a new rate
-ROUNDING = 0.01  # of an evident step, given up so that like files get the same round number
+ROUNDING = 0.015  # of an evident step, given up so that like files get the same round number
 ENOUGH = 100_000  # steps to take a quantile of
 
 

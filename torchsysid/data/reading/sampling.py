@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from torchsysid.data.reading.grid import Grid, StepConflict, fit_grid
-from torchsysid.data.reading.holding import held_names, outages
+from torchsysid.data.reading.extent import new_grid, refuse_jump
+from torchsysid.data.reading.grid import Grid, fit_grid
+from torchsysid.data.reading.holding import applies_from_its_stamps, held_names, outages
+from torchsysid.data.reading.jitter import grid_behind
 from torchsysid.data.reading.logs import Log
-from torchsysid.data.reading.rates import GAP, LONGEST_HOLE, Rate, rate_of
+from torchsysid.data.reading.rates import LONGEST_HOLE, Rate, rate_of
 from torchsysid.data.reading.repeats import with_distinct_stamps
 from torchsysid.data.reading.request import Request
-from torchsysid.data.reading.signals import ON_GRID, Samples, Signal, with_holes_filled
+from torchsysid.data.reading.signals import Measurements, Samples, Signal, with_holes_filled
+from torchsysid.data.reading.table import listed
 from torchsysid.data.reading.timing import Clock
 from torchsysid.data.resampling import require_small_grid
 from torchsysid.errors import DataError
-
-SPARSEST, SMALL = 20, 10**6  # a record longer than SMALL needs a row for every SPARSEST samples
-SAME_CYCLE, MOST = 0.1, 0.9  # stamps so many steps apart, in such a share of rows, are of one scan
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,6 @@ class Sampled:
 
     channels: dict[str, np.ndarray]
     dt: float | None
-
-
-class Measurements(NamedTuple):
-    """A channel that is sampled rather than held: its values, and how their times are spaced."""
-
-    times: np.ndarray
-    values: np.ndarray
-    rate: Rate
 
 
 def sample(logs: Sequence[Log], request: Request, notes: list[str]) -> Sampled:
@@ -46,11 +37,18 @@ def sample(logs: Sequence[Log], request: Request, notes: list[str]) -> Sampled:
     clocks = _on_one_origin([log.clock for log in logs if log.clock])
     if not clocks:
         return _on_own_grid(logs[0], Grid(request.dt), request, notes)
-    if len(logs) == 1 and (grid := fit_grid(np.diff(clocks[0].times), request.dt)):
-        if grid.samples is not None:
-            _refuse_jump(clocks, grid.samples[-1], request.dt)
-        return _on_own_grid(logs[0], grid, request, notes)
-    return _on_new_grid(logs, clocks, request, notes)
+    grid = _own_grid(logs[0], clocks[0], request.dt) if len(logs) == 1 else None
+    if grid is None:
+        return _on_new_grid(logs, clocks, request, notes)
+    if grid.samples is not None:
+        refuse_jump(clocks, grid.samples[-1], request.dt)
+    return _on_own_grid(logs[0], grid, request, notes)
+
+
+def _own_grid(log: Log, clock: Clock, dt: float | None) -> Grid | None:
+    """The even grid that a table's rows were sampled on, if they were."""
+    outputs = [channel.values for channel in log.channels if not channel.choice.is_input]
+    return fit_grid(np.diff(clock.times), dt) or grid_behind(clock.times, outputs, dt)
 
 
 def _on_one_origin(clocks: list[Clock]) -> list[Clock]:
@@ -98,7 +96,9 @@ def _on_own_grid(log: Log, grid: Grid, request: Request, notes: list[str]) -> Sa
     if grid.samples is not None:
         dropped = samples.count - rows
         done = f"The stamps skip {dropped:,} of {samples.count:,} samples at dt={grid.dt:g}."
-        notes.append(_account(done, channels, signals, filled, grid.doubt))
+        notes.append(_account(done, channels, signals, filled, grid.remark))
+    elif grid.remark:
+        notes.append(f"{grid.remark} There are {samples.count:,}, at dt={grid.dt:g}.")
     return Sampled(channels, grid.dt)
 
 
@@ -114,35 +114,22 @@ def _on_new_grid(
         for signal in signals
         if signal.choice.name not in held
     }
-    dt = request.dt or _evident_step(signals, sampled, is_one_table=len(logs) == 1)
-    smallest = min(rate.steps.min(initial=np.inf) for rate in rates.values())
-    if dt < smallest * (1 - ON_GRID) and request.dt:
-        raise StepConflict(
-            f"dt={dt:g} is finer than the smallest step of the stamps, {smallest:g}. Choose a "
-            "longer one, or give the column's unit with time_unit=."
-        )
-    start, end = _common_time(signals, sampled, dt)
-    count = np.floor((end - start) / dt + ON_GRID) + 1
-    _refuse_jump(clocks, count, request.dt)
-    require_small_grid(count, len(signals), sum(len(clock.times) for clock in clocks))
-    if count < 2:
-        raise StepConflict(
-            f"dt={dt:g} is longer than the {end - start:g} that the channels cover together. "
-            "Choose a shorter one, or give the column's unit with time_unit=."
-        )
-    samples = Samples(start, dt, int(count))
+    samples = new_grid(signals, sampled, clocks, request.dt)
 
-    channels, filled = {}, []
+    channels, filled, interpolated = {}, [], []
     for signal in signals:
         name = signal.choice.name
         if name in held:
             place = samples.step_means if signal.choice.is_input else samples.latest
             channels[name] = place(*signal.entries())
         elif signal.choice.is_input:
-            times, values, new = with_holes_filled(*sampled[name], dt)
-            place = samples.step_means if _is_in_step(signal, signals) else samples.line_means
-            channels[name] = place(times, values)
-            filled.append(new[(start <= new) & (new <= end)])
+            times, values, new = with_holes_filled(*sampled[name], samples.dt)
+            if applies_from_its_stamps(signal, signals):
+                channels[name] = samples.step_means(times, values)
+            else:
+                channels[name] = samples.line_means(times, values)
+                interpolated.append(name)
+            filled.append(new[(samples.start <= new) & (new <= samples.end)])
         else:
             channels[name] = samples.measured(*sampled[name])
     _clear_outages(channels, signals, held, samples)
@@ -150,11 +137,17 @@ def _on_new_grid(
     if len(logs) > 1:
         done = "The channels have stamps of their own, and were put on the time that all cover:"
     else:
-        longest = rates[id(clocks[0].times)].steps.max()
-        done = f"The stamps step by {smallest:g} to {longest:g}, so the rows were resampled:"
-    done += f" {samples.count:,} samples at dt={dt:g}."
-    notes.append(_account(done, channels, signals, filled))
-    return Sampled(channels, dt)
+        steps = rates[id(clocks[0].times)].steps
+        done = f"The stamps step by {steps.min():g} to {steps.max():g}, so the rows were resampled:"
+    done += f" {samples.count:,} samples at dt={samples.dt:g}."
+    remark = None
+    if interpolated:
+        remark = (
+            f"Between stamps, {listed(interpolated)} was interpolated; name it in hold= if each "
+            "value applies from its stamp on."
+        )
+    notes.append(_account(done, channels, signals, filled, remark))
+    return Sampled(channels, samples.dt)
 
 
 def _measurements(signal: Signal, rate_of_rows: Rate) -> Measurements:
@@ -164,87 +157,8 @@ def _measurements(signal: Signal, rate_of_rows: Rate) -> Measurements:
     return Measurements(signal.times[known], signal.values[known], rate_of(signal.times[known]))
 
 
-def _is_in_step(signal: Signal, signals: list[Signal]) -> bool:
-    """Whether an input was logged in the same cycles as an output.
-
-    Then a value applies from its stamp on, as in an even record. An input that was sampled by
-    itself changed at some time between two stamps; holding it would put it behind its effect.
-    """
-    outputs = [other for other in signals if not other.choice.is_input] or signals
-    for output in outputs:
-        if output.times is signal.times or min(len(output.times), len(signal.times)) < 2:
-            return True
-        slow, fast = sorted((signal.times, output.times), key=lambda t: (t[0] - t[-1]) / len(t))
-        rows = np.interp(slow, fast, np.arange(len(fast)))
-        if np.mean(np.abs(rows - np.rint(rows)) <= SAME_CYCLE) >= MOST:
-            return True
-    return False
-
-
 def _infers_hold(request: Request) -> bool:
     return request.hold is None or bool(request.columns("hold"))
-
-
-def _evident_step(
-    signals: list[Signal], sampled: dict[str, Measurements], is_one_table: bool
-) -> float:
-    """The step of a table's rows, or else that of the fastest output."""
-    outputs = [s.choice.name for s in signals if not s.choice.is_input and s.choice.name in sampled]
-    names = outputs if outputs and not is_one_table else list(sampled)
-    names = [name for name in names if len(sampled[name].times) > 1]
-    if not names:
-        raise DataError(
-            "no channel has a rate of its own. Pass dt=, the sample time to put them on."
-        )
-    name = min(names, key=lambda name: np.median(sampled[name].rate.usual[::100]))
-    rate = sampled[name].rate
-    grid = None if is_one_table else fit_grid(rate.steps, None)
-    if step := grid.dt if grid else rate.evident:
-        return step
-    raise DataError(
-        f"the rate of {name!r} changes: its stamps step by {rate.steps.min():g} to "
-        f"{rate.steps.max():g}, and by {np.median(rate.steps):g} at the median. Pass dt=, the "
-        "sample time to resample to."
-    )
-
-
-def _common_time(
-    signals: list[Signal], sampled: dict[str, Measurements], dt: float
-) -> tuple[float, float]:
-    """The first and the last time that all channels cover. A held value never runs out."""
-    starts, ends = {}, {}
-    last_stamp = max(signal.times[-1] for signal in signals)
-    for signal in signals:
-        name = signal.choice.name
-        starts[name] = signal.times[np.isnan(signal.values).argmin()]
-        ends[name] = signal.times[-1]
-        if name not in sampled:
-            ends[name] = last_stamp
-        elif signal.choice.is_input:
-            own_step = sampled[name].rate.usual[-1:].sum()
-            if own_step > GAP[0] * dt:  # a slower input's last value lasts for its own step
-                ends[name] = min(ends[name] + own_step - dt, last_stamp)
-    late, early = max(starts, key=lambda name: starts[name]), min(ends, key=lambda name: ends[name])
-    if starts[late] > ends[early]:
-        raise DataError(
-            f"the channels have no time in common: {early!r} ends {starts[late] - ends[early]:g} "
-            f"before {late!r} starts. Check that the stamps are of one clock and in one unit."
-        )
-    return float(starts[late]), float(ends[early])
-
-
-def _refuse_jump(clocks: list[Clock], count: float, dt: float | None) -> None:
-    """Refuse a long grid that is nearly empty, unless the caller's `dt` is what makes it long."""
-    rows = sum(len(clock.times) for clock in clocks)
-    if count <= max(SPARSEST * rows, SMALL):
-        return
-    clock = max(clocks, key=lambda clock: np.diff(clock.times).max(initial=0))
-    steps = np.diff(clock.times)
-    if not dt or steps.max() > steps.sum() / 2:
-        raise DataError(
-            f"time jumps by {steps.max():g} at row {clock.rows[steps.argmax() + 1]}, which makes "
-            f"{count:.3g} samples of {rows:,} rows. Correct the stamp, or split the file there."
-        )
 
 
 def _clear_outages(
@@ -275,7 +189,7 @@ def _account(
     channels: dict[str, np.ndarray],
     signals: list[Signal],
     filled: list[np.ndarray],
-    doubt: str | None = None,
+    remark: str | None = None,
 ) -> str:
     """One line that says what was done, what was filled in, and what is missing."""
     sentences = [done]
@@ -287,4 +201,4 @@ def _account(
         own = [channels[s.choice.name] for s in signals if s.choice.is_input == is_input]
         if own and (count := int(np.isnan(sum(own)).sum())):
             sentences.append(f"{side} are missing at {count:,}.")
-    return " ".join([*sentences, doubt or ""]).strip()
+    return " ".join([*sentences, remark or ""]).strip()

@@ -1,6 +1,7 @@
 """A channel's values at its own times, and their values on an even grid."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,14 @@ class Signal:
         return self.times[~self.empty], self.values[~self.empty]
 
 
+class Measurements(NamedTuple):
+    """A channel that is sampled rather than held: its values, and how their times are spaced."""
+
+    times: np.ndarray
+    values: np.ndarray
+    rate: Rate
+
+
 @dataclass(frozen=True)
 class Samples:
     """The even grid `start + k * dt`, for `k` below `count`."""
@@ -44,6 +53,11 @@ class Samples:
     start: float
     dt: float
     count: int
+
+    @property
+    def end(self) -> float:
+        """The time of the last sample."""
+        return self.start + (self.count - 1) * self.dt
 
     def positions(self, times: np.ndarray) -> np.ndarray:
         """Times, counted in samples."""

@@ -87,7 +87,9 @@ def _likely_forms(readings: dict[str, pd.Series]) -> list[str]:
     for form, instants in readings.items():
         steps = np.diff(np.unique(ticks_of(instants)))
         longest[form] = steps.max(initial=0)
-        leaps[form] = len(steps) > 0 and longest[form] > LEAP * np.quantile(steps, 0.25)
+        leaps[form] = len(steps) > 0 and longest[form] > LEAP * np.quantile(
+            steps, 0.25, method="lower"
+        )
     least = min(longest.values())
     return [form for form in readings if not (leaps[form] and longest[form] > LEAP * least)]
 
@@ -179,7 +181,8 @@ def _doubt_of_zone(instants: pd.Series, steps: np.ndarray) -> str | None:
     if steps.max(initial=0) <= SECONDS["h"]:
         return None
     usual = np.quantile(steps, 0.25, method="lower")
-    after = instants.iloc[1 + np.flatnonzero(np.abs(steps - SECONDS["h"] - usual) < usual / 2)]
+    an_hour_more = np.abs(steps - usual - SECONDS["h"]) < min(usual, SECONDS["h"]) / 2
+    after = instants.iloc[1 + np.flatnonzero(an_hour_more)]
     spring = after.dt.month.isin([3, 4, 9, 10]) & (after.dt.day_of_week == 6) & (after.dt.hour <= 4)
     if not spring.any():
         return None
