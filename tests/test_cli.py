@@ -483,11 +483,11 @@ def test_columns_match_by_name_or_else_in_the_order_given(cli):
 
 def test_simulate_starts_from_measurements_and_restarts_after_a_gap(run, cli):
     model, frame = tsi.load(run / "model.pt"), plant(seed=1)
-    write(frame.drop(index=[100]))
+    write(frame.drop(index=range(97, 101)))
     assert "2 separate runs" in cli(f"simulate {run} new.csv --warmup 5 --band 0.9 --out y.csv").err
     y = pd.read_csv("y.csv")
     assert list(y) == ["sample", "time", "level", "level lower", "level upper"]
-    assert list(np.flatnonzero(y["level"].isna())) == [*range(5), *range(100, 106)]
+    assert list(np.flatnonzero(y["level"].isna())) == [*range(5), *range(97, 106)]
     np.testing.assert_allclose(y["time"], frame["t"] / 1000)
     np.testing.assert_allclose(y["level"][106:], simulated(model, frame[101:], 5))
     assert frame["level"].between(y["level lower"], y["level upper"]).mean() > 0.7

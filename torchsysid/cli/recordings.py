@@ -7,7 +7,7 @@ from pathlib import Path
 from torchsysid.data.reading import read_record
 from torchsysid.data.reading.grid import StepConflict
 from torchsysid.data.reading.request import Request
-from torchsysid.data.reading.table import AbsentColumn
+from torchsysid.data.reading.table import AbsentColumn, EmptyColumn
 from torchsysid.data.record import IOData
 from torchsysid.errors import DataError
 
@@ -24,6 +24,8 @@ def recordings(
         group.append(path)
         try:
             data = read(group)
+        except EmptyColumn:
+            raise
         except AbsentColumn as error:
             if error.side in ("inputs", "outputs") and number < len(paths):
                 continue

@@ -116,7 +116,8 @@ def with_hold_renamed(
     if not reading.get("hold"):
         return reading
     held = _keys(reading["hold"])
-    hold = []
+    known = _keys([name for usual, _ in sides for name in usual])
+    hold = [column for column in reading["hold"] if name_key(column) not in known]  # positions
     for usual, chosen in sides:
         by_order = _keys(usual) != _keys(chosen)
         pairs = zip(usual if by_order else chosen, chosen, strict=False)

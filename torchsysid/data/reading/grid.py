@@ -112,6 +112,8 @@ def _with_gaps(steps: np.ndarray, dt: float | None) -> Grid | None:
         step = some[np.abs(some - step) < step / 2].mean()
     if dt and abs(step / dt - 1) < JITTER:
         step = dt
+    if (np.abs(some / step - 1.5) < 0.5 - JITTER - DRIFT).any():
+        return None  # halfway between one sample and two, which spares the passes below
     errors = steps / step
     counts = np.maximum(np.rint(errors), 1)
     errors -= counts

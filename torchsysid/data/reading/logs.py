@@ -9,7 +9,7 @@ import pandas as pd
 
 from torchsysid.data.reading.request import Request
 from torchsysid.data.reading.spacing import check_rows
-from torchsysid.data.reading.table import AbsentColumn, Table
+from torchsysid.data.reading.table import EmptyColumn, Table
 from torchsysid.data.reading.timing import Clock, clock_of, parsed, stamps_of
 from torchsysid.errors import DataError, SettingError
 
@@ -105,7 +105,7 @@ def require_values(channel: Channel) -> None:
     """Refuse a channel that is missing throughout."""
     if np.isnan(channel.values[:1]).all() and np.isnan(channel.values).all():
         side = "inputs" if channel.choice.is_input else "outputs"
-        raise AbsentColumn(f"column {channel.choice.name!r} has no values.", side)
+        raise EmptyColumn(f"column {channel.choice.name!r} has no values.", side)
 
 
 def require_stamps(stamps: pd.Series, values: Sequence[np.ndarray]) -> None:

@@ -11,6 +11,7 @@ OUTAGE = LONGEST_HOLE + 1.5  # usual steps between two stamps, beyond which that
 GAP = (1.5, 1.9)  # usual steps that show a dropped row: for steady stamps, and for scattered ones
 STEADY = 1.2  # the factor within which the local mean step must stay, to be evident
 SHORTEST_WINDOW = 32  # steps in that local mean
+OVERLAP = 16  # windows that start within the length of one
 STANDARD_ERRORS = 6  # of the local mean that fit within `STEADY`, so that chance never exceeds it
 NEIGHBOURS = (5, 21)  # steps whose median is the local step: 3 slow ones in a row are a new rate
 ROUNDING = 0.015  # of an evident step, given up so that like files get the same round number
@@ -66,10 +67,10 @@ def _without_outages(steps: np.ndarray) -> np.ndarray:
     """Leave out long steps that stand alone. Several in a row are a slower rate."""
     some = _some(steps)
     typical = max(np.median(some), some.clip(max=np.quantile(some, 0.95, method="lower")).mean())
-    long = steps > OUTAGE * typical
-    if not long.any():
-        return steps
-    return steps[~long | (_local_median(steps, NEIGHBOURS[0]) > OUTAGE * typical)]
+    long = np.flatnonzero(steps > OUTAGE * typical)
+    reach = NEIGHBOURS[0] // 2
+    long_nearby = long.searchsorted(long + reach, "right") - long.searchsorted(long - reach)
+    return np.delete(steps, long[long_nearby <= reach]) if len(long) else steps
 
 
 def _is_steady(steps: np.ndarray) -> bool:
@@ -80,8 +81,10 @@ def _is_steady(steps: np.ndarray) -> bool:
     scatter = np.mean(2 * np.abs(later - earlier) / (later + earlier))
     window = max(SHORTEST_WINDOW, round((STANDARD_ERRORS * scatter / (STEADY - 1)) ** 2))
     window = min(window, (len(steps) + 1) // 2)
-    elapsed = np.r_[0, np.cumsum(steps)]
-    spans, mean_span = elapsed[window:] - elapsed[:-window], window * steps.mean()
+    stride = max(window // OVERLAP, 1)  # between the starts of successive windows
+    sums = steps[: len(steps) // stride * stride].reshape(-1, stride).sum(1)
+    spans = np.convolve(sums, np.ones(window // stride), "valid")
+    mean_span = window // stride * stride * steps.mean()
     return bool(mean_span / STEADY <= spans.min() and spans.max() <= mean_span * STEADY)
 
 

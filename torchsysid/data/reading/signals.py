@@ -1,5 +1,6 @@
 """A channel's values at its own times, and their values on an even grid."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from torchsysid.data.reading.rates import GAP, OUTAGE, Rate
 from torchsysid.data.record import spans
 
 ON_GRID = 1e-3  # of a step: a stamp this near a sample is at it, whatever rounding it has had
+BLOCK = 1 << 15  # samples that are computed at once, so that they stay in the cache
+MARGIN = 3  # rows beyond a block that its interpolation depends on
 MOST_PARTS = 64  # of a straight line across a gap, where one sample spans very many rows
 
 
@@ -65,26 +68,33 @@ class Samples:
         nearest = np.rint(positions)
         return np.where(np.abs(positions - nearest) < ON_GRID, nearest, positions)
 
+    def _blocks(self, times: np.ndarray) -> Iterator[tuple[slice, slice, np.ndarray]]:
+        """Blocks of samples, each with the rows around it and their positions from its start."""
+        for span in spans(self.count, BLOCK):
+            ends = self.start + self.dt * np.array([span.start - 1, span.stop + 1])
+            first, last = times.searchsorted(ends)
+            rows = slice(max(first - MARGIN, 0), last + MARGIN)
+            yield span, rows, self.positions(times[rows]) - span.start
+
     def latest(self, times: np.ndarray, values: np.ndarray) -> np.ndarray:
         """At each sample, the last value up to then; NaN before the first."""
-        return self._latest(self.positions(times), values)
-
-    def _latest(self, positions: np.ndarray, values: np.ndarray) -> np.ndarray:
-        first_samples = np.ceil(positions).clip(0, self.count).astype(np.int64)
-        return np.r_[np.nan, values].repeat(np.diff(first_samples, prepend=0, append=self.count))
+        return _latest(self.positions(times), values, self.count)
 
     def step_means(self, times: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The mean from each sample to the next, of an input that keeps each value until its next.
 
         That is the value at the sample, plus each change times the share of the step after it.
         """
-        positions = self.positions(times)
-        step_of_change = np.floor(positions[1:])
-        share_after = step_of_change + 1 - positions[1:]
-        within = (share_after < 1) & (step_of_change >= 0) & (step_of_change < self.count)
-        areas = (np.diff(values) * share_after)[within]
-        changes = np.bincount(step_of_change[within].astype(np.int64), areas, self.count)
-        return self._latest(positions, values) + changes
+        result = np.empty(self.count)
+        for span, rows, positions in self._blocks(times):
+            count = span.stop - span.start
+            step_of_change = np.floor(positions[1:])
+            share_after = step_of_change + 1 - positions[1:]
+            within = (share_after < 1) & (step_of_change >= 0) & (step_of_change < count)
+            areas = (np.diff(values[rows]) * share_after)[within]
+            changes = np.bincount(step_of_change[within].astype(np.int64), areas, count)
+            result[span] = _latest(positions, values[rows], count) + changes
+        return result
 
     def line_means(self, times: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The mean from each sample to the next, of the straight lines through the values."""
@@ -100,25 +110,31 @@ class Samples:
         """
         from scipy.interpolate import PchipInterpolator
 
-        positions = self.positions(times)
-        if len(times) < 2:
-            return np.where(np.arange(self.count) == np.rint(positions[0]), values[0], np.nan)
-        reach = np.where(rate.gaps, 0.5, np.inf)  # in samples, from the ends of each step
-        reach[rate.steps > OUTAGE * rate.usual] = 0
-        reach[rate.usual > GAP[0] * self.dt] = 0.5
+        result = np.full(self.count, np.nan)
+        for span, rows, positions in self._blocks(times):
+            samples = np.arange(float(span.stop - span.start))
+            distinct = np.flatnonzero(np.diff(positions, prepend=-np.inf))
+            knots = positions[distinct]
+            if len(knots) < 2:
+                result[span][samples == np.rint(knots[0])] = values[rows][0]
+                continue
+            steps = rows.start + distinct[1:] - 1
+            reach = np.where(rate.gaps[steps], 0.5, np.inf)  # in samples, from a step's ends
+            reach[rate.steps[steps] > OUTAGE * rate.usual[steps]] = 0
+            reach[rate.usual[steps] > GAP[0] * self.dt] = 0.5
 
-        result = np.empty(self.count)
-        for span in spans(self.count):
-            samples = np.arange(span.start, span.stop, dtype=np.float64)
-            first, last = positions.searchsorted(samples[[0, -1]])
-            near = slice(max(first - 3, 0), last + 3)  # a slope depends on the neighbours
-            knots, distinct = np.unique(positions[near], return_index=True)
             step = (knots.searchsorted(samples, "right") - 1).clip(0, len(knots) - 2)
             distance = np.minimum(np.abs(samples - knots[step]), np.abs(knots[step + 1] - samples))
-            curve = PchipInterpolator(knots, values[near][distinct])
-            known = distance <= reach[near][distinct[step + 1] - 1]
-            result[span] = np.where(known, curve(samples.clip(knots[0], knots[-1])), np.nan)
+            inside = samples.clip(knots[0], knots[-1])
+            known = (distance <= reach[step]) & (np.abs(samples - inside) <= 0.5)
+            curve = PchipInterpolator(knots, values[rows][distinct])
+            result[span] = np.where(known, curve(inside), np.nan)
         return result
+
+
+def _latest(positions: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    first_samples = np.ceil(positions).clip(0, count).astype(np.int64)
+    return np.r_[np.nan, values].repeat(np.diff(first_samples, prepend=0, append=count))
 
 
 def with_holes_filled(

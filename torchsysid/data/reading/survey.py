@@ -1,37 +1,26 @@
 """What a file holds, before any channel is chosen. Faults are described rather than refused."""
 
-import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from torchsysid.data.marks import without_marks
-from torchsysid.data.reading import cells
 from torchsysid.data.reading.choosing import time_columns
 from torchsysid.data.reading.formats import Source, label, load, naming
 from torchsysid.data.reading.grid import fit_grid
 from torchsysid.data.reading.rates import rate_of
 from torchsysid.data.reading.request import Request
 from torchsysid.data.reading.spacing import candidates, find_time
+from torchsysid.data.reading.suspects import Suspect, is_number, numbers_and_suspects
 from torchsysid.data.reading.table import Table
 from torchsysid.data.reading.tags import Tags, text_columns, value_column
 from torchsysid.data.reading.timing import NUMBERS, Clock, clock_of, parsed, stamps_of
-from torchsysid.data.record import IOData
 from torchsysid.errors import DataError
 
-FAR = 3  # times the span of a channel's middle 98%, by which a suspect value lies outside it
-MOST_WORDS = 3  # distinct texts that are named for one channel
+ROUND_OFF = 1e-9  # of a step: a smaller spread comes from subtracting in floating point
 MIXED = 0.5  # of the rows whose tag differs from the row before, if tags take turns
-
-
-@dataclass(frozen=True)
-class Suspect:
-    """Cells that may not be measurements: `what` they hold, their `count` and the first `row`."""
-
-    what: str
-    count: int
-    row: int
 
 
 @dataclass(frozen=True)
@@ -112,35 +101,32 @@ def survey(source: Source, request: Request) -> Survey:
         remarks.append(f"The file states a sample time of {table.stated_dt:g}.")
 
     stamps = None
-    try:
-        if time:
-            stamps = stamps_of(table, time, request.marks, request.time_format).dropna()
-            stamps = parsed(stamps, request) if len(stamps) else None
-    except DataError as fault:
-        stamps = None
-        remarks.append(f"The stamps cannot be used: {fault}")
-
-    long_form = _long_form(table, time, stamps)
-    if long_form:
-        tags, value = long_form
-        groups = table.columns[value].groupby(tags.of_row)
-        columns = {tags.names[int(str(key))]: own for key, own in groups if key != -1}
-        used = [*time, tags.position, value]
-    else:
-        used = [i for i in range(len(table.names)) if i not in time and _has_numbers(table, i)]
-        columns = {table.name(i): table.columns[i] for i in used}
-        used += time
+    with _remarking(remarks):
+        present = (
+            stamps_of(table, time, request.marks, request.time_format).dropna() if time else []
+        )
+        stamps = parsed(present, request) if len(present) else None
 
     clocks: dict[str, Clock] = {}
-    for name, column in columns.items() if stamps is not None else ():
-        try:
-            if stamps is not None and (long_form or len(column) == rows):
-                own = stamps.loc[stamps.index.intersection(column.index)] if long_form else stamps
-                shared = None if long_form else next(iter(clocks.values()), None)
-                if len(own):
-                    clocks[name] = shared or clock_of(own, request)
-        except DataError as fault:
-            remarks.append(f"The stamps cannot be used: {fault}")
+    if long_form := _long_form(table, time, stamps):
+        tags, value = long_form
+        used = [*time, tags.position, value]
+        groups = table.columns[value].groupby(tags.of_row)
+        columns = {tags.names[key]: own for key, own in groups if key != -1}
+        for name, column in columns.items():
+            if stamps is not None and len(
+                own := stamps.loc[stamps.index.intersection(column.index)]
+            ):
+                with _remarking(remarks):
+                    clocks[name] = clock_of(own, request)
+    else:
+        numeric = [i for i in range(len(table.names)) if i not in time and _has_numbers(table, i)]
+        used = [*time, *numeric]
+        columns = {table.name(i): table.columns[i] for i in numeric}
+        if stamps is not None:
+            with _remarking(remarks):
+                timed = [name for name, column in columns.items() if len(column) == rows]
+                clocks = dict.fromkeys(timed, clock_of(stamps, request))
     remarks += [clock.doubt for clock in clocks.values() if clock.doubt]
     if any(clock.newest_first for clock in clocks.values()):
         remarks.append("Time runs from the newest row to the oldest.")
@@ -154,6 +140,14 @@ def survey(source: Source, request: Request) -> Survey:
         others=[table.name(i) for i in range(len(table.names)) if i not in used],
         remarks=list(dict.fromkeys(remarks)),
     )
+
+
+@contextmanager
+def _remarking(remarks: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except DataError as fault:
+        remarks.append(f"The stamps cannot be used: {fault}")
 
 
 def _likely_time(table: Table, request: Request) -> list[int]:
@@ -191,23 +185,18 @@ def _has_numbers(table: Table, position: int) -> bool:
     column = table.columns[position].dropna()
     if column.dtype.kind in "biufcmM":
         return column.dtype.kind in "biuf" and len(column) > 0
-    return any(_is_number(cell) for cell in column.unique())
-
-
-def _is_number(cell: object) -> bool:
-    text = cells.plain(str(cell))
-    return bool(cells.marks(text)) or text.lower() in cells.BOOLEANS
+    return any(is_number(cell) for cell in column.unique())
 
 
 def _entries(
     table: Table, columns: dict[str, pd.Series], clocks: dict[str, Clock], request: Request
 ) -> list[Entry]:
     origin = min((clock.origin for clock in clocks.values()), default=0)
-    spacings = {id(clock): clock for clock in clocks.values()}
-    spacing_of = {key: _spacing(clock) for key, clock in spacings.items()}
+    distinct = {id(clock): clock for clock in clocks.values()}
+    spacing_of = {key: _spacing(clock) for key, clock in distinct.items()}
     entries = []
     for name, column in columns.items():
-        values, suspects = _numbers(table, name, column, request)
+        values, suspects = numbers_and_suspects(table, name, column, request.marks)
         if clock := clocks.get(name):
             times = clock.times + float(clock.origin - origin)
             entry = Entry(
@@ -229,53 +218,13 @@ def _spacing(clock: Clock) -> Spacing | None:
     gaps = rate.gaps
     if grid:
         gaps = np.zeros_like(gaps) if grid.samples is None else np.diff(grid.samples) > 1
+    spread = float(rate.steps[~gaps].std())
     return Spacing(
         step=step,
         shortest=float(rate.steps.min()),
         longest=float(rate.steps.max()),
-        spread=float(rate.steps[~gaps].std()),
+        spread=spread if spread > ROUND_OFF * rate.steps.max() else 0.0,
         gaps=int(gaps.sum()),
         row_after_longest=int(clock.rows[first_rows[rate.steps.argmax() + 1]]),
         repeats=len(clock.times) - len(times),
     )
-
-
-def _numbers(
-    table: Table, name: str, column: pd.Series, request: Request
-) -> tuple[pd.Series, list[Suspect]]:
-    """A column's finite numbers, and the cells that are suspect."""
-    suspects = []
-
-    def note(what: str, where: pd.Series) -> None:
-        if where.any():
-            suspects.append(Suspect(what, int(where.sum()), int(where.idxmax())))
-
-    if column.dtype.kind not in "biuf":
-        texts = (cell for cell in column.dropna().unique() if not _is_number(cell))
-        words = [text for text in texts if cells.plain(str(text)) not in ("", *request.marks)]
-        for word in words[:MOST_WORDS]:
-            note(f"the text {str(word).strip()[:60]!r}", column == word)
-        note("other text", column.isin(words[MOST_WORDS:]))
-        column = column.mask(column.isin(words))
-    infinite = column.isin([np.inf, -np.inf])
-    note("infinity", infinite)
-    alone = replace(
-        table, names=[name], columns=[column.mask(infinite) if infinite.any() else column]
-    )
-    try:
-        values = pd.Series(alone.numbers(0, request.marks), column.index)
-    except DataError as fault:
-        note(f"no usable number ({fault})", column.notna())
-        return pd.Series(np.nan, column.index), suspects
-
-    with warnings.catch_warnings(action="ignore"):
-        cleared = without_marks(IOData(y=values.to_numpy())).y[:, 0].numpy()
-    marked = values.notna() & np.isnan(cleared)
-    for mark in values[marked].unique():
-        note(f"{mark:g}, a likely mark for missing data", values == mark)
-    rest = values.mask(marked)
-    low, high = rest.quantile(0.01, "higher"), rest.quantile(0.99, "lower")
-    if high > low:
-        reach = FAR * (high - low)
-        note("a value far from the others", (rest < low - reach) | (rest > high + reach))
-    return values, suspects

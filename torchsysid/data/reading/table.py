@@ -18,11 +18,15 @@ MOST_LISTED = 40  # names in one message
 
 
 class AbsentColumn(DataError):
-    """A column is not there, or is empty. `side` is the argument of `read` that asked for it."""
+    """A column is not there. `side` is the argument of `read` that asked for it."""
 
     def __init__(self, message: str, side: str | None = None) -> None:
         super().__init__(message)
         self.side = side
+
+
+class EmptyColumn(AbsentColumn):
+    """A column is there, but has no values."""
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,8 @@ def _likely_forms(readings: dict[str, pd.Series]) -> list[str]:
     """The orders of day, month and year that do not make time leap where another order does not."""
     longest, leaps = {}, {}
     for form, instants in readings.items():
-        steps = np.diff(np.unique(ticks_of(instants)))
+        steps = np.diff(np.sort(ticks_of(instants), kind="stable"))
+        steps = steps[steps > 0]
         longest[form] = steps.max(initial=0)
         leaps[form] = len(steps) > 0 and longest[form] > LEAP * np.quantile(
             steps, 0.25, method="lower"
