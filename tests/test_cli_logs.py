@@ -89,7 +89,7 @@ def test_files_that_lack_a_channel_are_joined_with_the_next(cli):
     cli("validate run u2.csv y2.csv --out checked")
     assert fit("checked") == pytest.approx(fit("run")) and fit("run") > 85
     run = pd.read_csv(io.StringIO(cli("simulate run u2.csv y2.csv").out))
-    assert run["level"].isna().sum() == 50 and len(run) > 590
+    assert run["level"].isna().sum() == 50 and run["time"].max() > 590
 
 
 def test_a_mistyped_name_is_not_blamed_on_joining(cli):

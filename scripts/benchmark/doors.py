@@ -1,6 +1,7 @@
 """Files, exports, and everything that starts a new process."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -32,6 +33,18 @@ def _folder(*lengths: int) -> Iterator[tuple[Path, tsi.NARX]]:
         yield Path(name), model
 
 
+def _uneven_log(folder: Path, length: int) -> Path:
+    """A CSV file whose samples jitter by 30% of a step, and of which a tenth are dropped."""
+    from pyarrow import csv, table
+
+    rng = np.random.default_rng(0)
+    t = rng.geometric(0.9, length).cumsum() + rng.uniform(-0.3, 0.3, length)
+    columns = {"t": t / 100, "u": np.sin(t / 10), "y": np.cos(t / 10)}
+    path = folder / "uneven.csv"
+    csv.write_csv(table({name: values.round(5) for name, values in columns.items()}), path)
+    return path
+
+
 def files(bench: Bench) -> None:
     """Reading, saving, loading and exporting."""
     import pandas
@@ -42,6 +55,12 @@ def files(bench: Bench) -> None:
             path = folder / f"{length}.csv"
             peer = Peer("`pandas.read_csv`", "pandas", lambda p=path: partial(pandas.read_csv, p))
             bench.compare(f"`read`, {length:,} rows", partial(tsi.read, path, "u", "y"), peer=peer)
+        for length in bench.sizes(10_000, 1_000_000, 10_000_000):
+            path = _uneven_log(folder, length)
+            peer = Peer("`pandas.read_csv`", "pandas", lambda p=path: partial(pandas.read_csv, p))
+            read = partial(tsi.read, path, "u", "y", "t")
+            with warnings.catch_warnings(action="ignore"):  # the note on resampling
+                bench.compare(f"`read` and resample, {length:,} uneven rows", read, peer=peer)
         bench.compare("`save`", partial(tsi.save, model, folder / "model.pt"))
         bench.compare("`load`", partial(tsi.load, folder / "model.pt"))
         bench.compare("`to_c`", partial(tsi.export.to_c, model, folder, overwrite=True))

@@ -89,7 +89,7 @@ def test_a_dataframe_is_read_like_its_file():
 
 def test_other_tags_and_columns_do_not_matter(read):
     frame = long(wide().assign(mode="AUTO", flow="Bad")).assign(unit="-", id=7, Quality="Good")
-    frame["tag"] = " " + frame["tag"]
+    frame["tag"] = " " + frame["tag"].mask(frame.index == 0, "VALVE")
     assert_is(read(frame.sort_values(["time", "tag"]), inputs="Valve"), wide())
 
 

@@ -9,7 +9,6 @@ from torchsysid.data.reading.grid import StepConflict
 from torchsysid.data.reading.request import Request
 from torchsysid.data.reading.table import AbsentColumn, EmptyColumn
 from torchsysid.data.record import IOData
-from torchsysid.errors import DataError
 
 
 def recordings(
@@ -45,5 +44,5 @@ def read_at(paths: Sequence[Path], request: Request, dt: float | None) -> IOData
         return read_record(paths, request)
     try:
         return read_record(paths, replace(request, dt=dt))
-    except StepConflict as error:
-        raise DataError(f"Expected the sample time of the training data. {error}") from None
+    except StepConflict:  # the caller then tells of the record's own sample time
+        return read_record(paths, request)

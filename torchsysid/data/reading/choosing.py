@@ -79,14 +79,17 @@ def choose(
 
 
 def _open(source: Source, request: Request, joined: bool) -> _File:
-    """Load a table. It is a long one if names that are not its columns are values of a column."""
+    """Load a table. It is a long one if a column's values have more of the names than its header."""
     with naming(label(source)):
         file = _File(label(source), load(source, request.options), None, joined)
         wanted = request.columns("inputs") + request.columns("outputs")
         absent = [name for name in wanted if isinstance(name, str) and not file.find(name)]
+    in_header = sum(isinstance(name, str) for name in wanted) - len(absent)
     if joined:
-        absent += [name.removeprefix(file.prefix) for name in absent]
-    return replace(file, tags=find_tags(file.table, absent)) if absent else file
+        absent = [name.removeprefix(file.prefix) for name in absent]
+    if len(absent) <= in_header:
+        return file
+    return replace(file, tags=find_tags(file.table, absent, more_than=in_header))
 
 
 def _choices(files: list[_File], request: Request) -> dict[Place, Choice]:

@@ -23,6 +23,7 @@ from torchsysid.data.reading.table import FIRST_ROWS, Table, listed
 from torchsysid.data.reading.timing import parsed, stamps_of
 from torchsysid.errors import DataError
 
+RARE = 0.1  # of a tag's rows: a spelling with more, such as `t` beside `T`, is a tag of its own
 _VALUE_NAME = re.compile(r"_?(?:(?:tag|num|numeric|raw)_?)?(?:val|value|reading|(?:mess)?wert)")
 _QUALITY_NAME = re.compile(r"(?:opc|data)?_?(?:quality|status)(?:_?(?:code|text))?")
 
@@ -43,10 +44,17 @@ class Tags:
 
     @classmethod
     def of(cls, table: Table, position: int) -> "Tags":
-        """Read a column. Spaces around a tag do not count."""
+        """Read a column. A rare spelling of a tag, in other case or spacing, is that tag."""
         written, texts = pd.factorize(table.columns[position])
-        cleaned, names = pd.factorize(pd.Index([cells.clean_name(str(text)) for text in texts]))
-        return cls(position, list(names), np.r_[cleaned, -1][written])
+        spellings = [cells.clean_name(str(text)) for text in texts]
+        counts = np.bincount(written + 1, minlength=len(texts) + 1)[1:]
+        commonest: dict[str, int] = {}
+        for i in np.argsort(-counts, kind="stable"):
+            usual = commonest.setdefault(cells.name_key(spellings[i]), i)
+            if counts[i] < RARE * counts[usual]:
+                spellings[i] = spellings[usual]
+        of_text, names = pd.factorize(pd.Index(spellings, dtype=object))
+        return cls(position, list(names), np.r_[of_text, -1][written])
 
     def find(self, wanted: object) -> list[int]:
         """The tags of that name. Case and spaces matter only where they tell two apart."""
@@ -70,11 +78,11 @@ def _mostly(column: pd.Series, kind: cells.Kind) -> bool:
     return sum(cells.kind(str(cell), ()) is kind for cell in first) > len(first) / 2
 
 
-def find_tags(table: Table, wanted: Sequence[object]) -> Tags | None:
-    """The column that has most of the wanted names among its values, if any has one."""
+def find_tags(table: Table, wanted: Sequence[object], more_than: int) -> Tags | None:
+    """The column that has most of the wanted names among its values, if it has enough of them."""
     columns = [Tags.of(table, position) for position in text_columns(table)]
     counts = [sum(bool(tags.find(name)) for name in wanted) for tags in columns]
-    return columns[int(np.argmax(counts))] if any(counts) else None
+    return columns[int(np.argmax(counts))] if max(counts, default=0) > more_than else None
 
 
 def stamp_columns(table: Table, tags: Tags) -> list[int]:
