@@ -93,6 +93,20 @@ def test_other_tags_and_columns_do_not_matter(read):
     assert_is(read(frame.sort_values(["time", "tag"]), inputs="Valve"), wide())
 
 
+def test_tags_may_be_numbers_and_other_dates_may_stand_beside_the_stamps(read):
+    frame = long(wide()).replace({"valve": 101, "temp": 102})
+    frame.insert(0, "exported", "2024-02-03 09:00")
+    data = read(frame, inputs="101", outputs="102", time=None)
+    assert_is(data.rename(["valve"], ["temp"]), wide())
+
+
+def test_a_first_row_with_a_status_is_not_the_header(read):
+    frame = long(wide())[["tag", "time", "value"]].astype({"value": object})
+    frame.loc[0, "value"] = "Bad"
+    with pytest.raises(DataError, match="row 2 of column 'value' holds 'Bad'"):
+        read(frame, time=None)
+
+
 def test_a_long_table_may_run_backwards(read):
     with pytest.warns(UserWarning, match="reversed"):
         assert_is(read(long(wide())[::-1]), wide())

@@ -57,6 +57,11 @@ def test_the_wanted_names_find_the_header_below_a_table_of_settings(read):
     read("point,raw,volts\n" + "1,2,3\n" * 12 + "\nt,u,y\n" + COUNTED, "u", "y")
 
 
+def test_samples_above_a_second_header_are_never_dropped(read):
+    with pytest.raises(DataError, match="row 43 has more cells"):
+        read(f"t,u,y\n{COUNTED}t,u,y,\n" + COUNTED.replace("\n", ",1\n"), "u", "y")
+
+
 @pytest.mark.parametrize("text", STATED.values(), ids=STATED)
 @pytest.mark.parametrize("columns", [("u", "y"), (1, 2)])
 def test_a_stated_sample_time_stands_in_for_absent_or_counting_stamps(read, text, columns):
@@ -70,6 +75,11 @@ def test_a_stated_sample_time_stands_in_for_absent_or_counting_stamps(read, text
 @pytest.mark.parametrize("preamble", ["Sample interval,1000,ms", "Sample rate,5", "dt,0"])
 def test_a_number_in_an_unknown_unit_is_not_the_sample_time(read, preamble):
     assert read(f"{preamble}\nt,u,y\n{COUNTED}", "u", "y", "t").dt == 1
+
+
+def test_a_counter_as_the_time_column_draws_a_warning(read):
+    with pytest.warns(UserWarning, match="'Sample' counts samples"):
+        assert read(f"Sample,u,y\n{COUNTED}", "u", "y", 0).dt == 1
 
 
 def test_an_empty_time_column_gets_advice_that_works(read):

@@ -65,6 +65,7 @@ def gaps(data):
         (pd.date_range("2023-12-01", periods=360).strftime("%d-%b"), {}, 86400),
         (pd.date_range("2022-12-01", periods=300).strftime("%m/%d"), {}, 86400),
         ([f"{hour}:30:00" for hour in K], {}, 3600),
+        ([f"{k // 24}d {k % 24:02}:00:00.00" for k in K], {}, 3600),
         (pd.to_timedelta(K, "h"), {}, 3600),
         (["01/02/2024", "01/03/2024", "01/04/2024"], {"time_format": "%m/%d/%Y"}, 86400),
     ],

@@ -73,7 +73,7 @@ def read_for(
     if options.get("time"):  # a column, rather than False
         replaced.append("dt")
     inherited = {k: v for k, v in inherited.items() if k in READING and k not in replaced}
-    path = names_of(paths)
+    files = names_of(paths)
     while True:
         try:
             renamed = (model.input_names, inputs), (model.output_names, outputs)
@@ -82,28 +82,25 @@ def read_for(
             data = read_at(paths, request, model.dt)
             break
         except DataError as error:
-            side = error.side if isinstance(error, AbsentColumn) else None
+            absent = error if isinstance(error, AbsentColumn) else None
+            side = absent.side if absent else None
             if side == "outputs" and outputs and not need_outputs and not arguments.outputs:
                 outputs = []
             elif side == "time" and "time" in inherited:
-                complain("warning", f"{path} has no time column; it is taken as evenly sampled.")
+                complain("warning", f"{files} has no time column; it is taken as evenly sampled.")
                 inherited = {k: v for k, v in inherited.items() if k not in ABOUT_TIME}
-            elif (
-                isinstance(error, AbsentColumn)
-                or not inherited
-                or not all(map(Path.is_file, paths))
-            ):
+            elif absent or not inherited or not all(path.is_file() for path in paths):
                 raise
             else:
                 hint = f"It was read with {as_flags(inherited)}; --no-inherit leaves those out."
                 raise DataError(f"{error} {hint}") from None
     if inherited:
-        note(f"Read {path} as the training file was, with {as_flags(inherited)}")
+        note(f"Read {files} as the training file was, with {as_flags(inherited)}")
     if not outputs:
         blank = torch.full((len(data), model.n_y), torch.nan)
         names = {"inputs": data.output_names, "outputs": model.output_names}
         data = IOData(u=data.y, y=blank, dt=data.dt, **names)
-    return named(data, path, model.input_names, model.output_names, model.dt)
+    return named(data, files, model.input_names, model.output_names, model.dt)
 
 
 def with_hold_renamed(

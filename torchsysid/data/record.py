@@ -134,11 +134,10 @@ class IOData:
             [name for name in present if name not in taken] if side is None else list(side)
             for side, present in zip(named, (self.input_names, self.output_names), strict=True)
         )
-        columns = dict(
-            zip(self.input_names + self.output_names, [*self.u.T, *self.y.T], strict=True)
-        )
+        names = self.input_names + self.output_names
+        columns = dict(zip(names, [*self.u.T, *self.y.T], strict=True))
         if absent := [name for name in taken if name not in columns]:
-            raise DataError(f"There is no channel {absent[0]!r}. The channels are {list(columns)}.")
+            raise DataError(f"There is no channel {absent[0]!r}. The channels are {list(names)}.")
         if not outputs:
             raise DataError("A record needs at least one output. Name it with outputs=.")
         y = torch.stack([columns[name] for name in outputs], 1)

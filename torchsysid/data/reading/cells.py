@@ -25,7 +25,7 @@ _TO_PYTHON = {
     ",": str.maketrans("dD,", "ee.", ".' "),
 }
 _CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AP]M)?(?: ?[A-Z]{1,5}| ?[+-][\d:]+)?"
-_DURATION = rf"(?:\d+ days?,? )?{_CLOCK}"
+_DURATION = rf"(?:\d+ ?d(?:ays?)?,? +)?{_CLOCK}"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _NO_YEAR = r"(?:\d\d?[-/.]\d\d?\.?|\d\d?[- ][^\W\d]{3,9}|[^\W\d]{3,9}[- ]+\d\d?)"
 _DATE = re.compile(

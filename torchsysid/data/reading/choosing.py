@@ -10,7 +10,7 @@ from torchsysid.data.reading.formats import Source, label, load, naming
 from torchsysid.data.reading.logs import Choice, Log, wide_log
 from torchsysid.data.reading.request import Request
 from torchsysid.data.reading.table import AbsentColumn, Column, Table, listed
-from torchsysid.data.reading.tags import Tags, find_tags, long_logs, text_columns
+from torchsysid.data.reading.tags import Tags, find_tags, long_logs, tag_columns
 from torchsysid.errors import DataError, SettingError
 
 Place = tuple[int, int]  # a file's number, and a column's position or a tag's number in it
@@ -54,7 +54,7 @@ class _File:
 
     def available(self) -> str:
         """Sentences that list the columns, and the texts that may be tags."""
-        texts = [Tags.of(self.table, i) for i in text_columns(self.table)[:1]]
+        texts = [Tags.of(self.table, i) for i in tag_columns(self.table)[:1]]
         return self.table.available() + "".join(
             f" Column {self.table.name(tags.position)!r} holds {listed(tags.names)}."
             for tags in ([self.tags] if self.tags else texts)
@@ -79,7 +79,7 @@ def choose(
 
 
 def _open(source: Source, request: Request, joined: bool) -> _File:
-    """Load a table. It is a long one if a column's values have more of the names than its header."""
+    """Load a table. It is a long one if more of the names are tags than are columns."""
     with naming(label(source)):
         file = _File(label(source), load(source, request.options), None, joined)
         wanted = request.columns("inputs") + request.columns("outputs")

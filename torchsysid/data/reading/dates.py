@@ -20,7 +20,7 @@ _DAYS = (
     *("%d.%m.", "%d %b", "%d %B", "%d-%b", "%b %d", "%B %d", "%b-%d"),
 )
 _DAY_AND_HOUR = r"^(?P<day>.*?)(?:^|T|,?\s+)(?P<hour>\d{1,6})$"
-_DURATION_DAYS = r"^(?:(\d{1,5}) days?)?$"
+_DURATION_DAYS = r"^(?:(\d{1,5}) ?d(?:ays?)?)?$"
 EPOCH = pd.Timestamp("1970-01-01")
 SPREADSHEET_EPOCH = pd.Timestamp("1899-12-31")  # a sheet shows 25 hours as 01:00 on 1 January 1900
 LEAP_YEAR, COMMON_YEAR = 2000, 2001  # given to dates without a year

@@ -60,7 +60,7 @@ def find_layout(rows: Rows, options: Options) -> Layout:
             raise DataError("the table is empty.")
         where = f" among the first {len(rows)}" if len(rows) >= HEAD else ""
         raise DataError(f"there are no rows of numbers{where}.")
-    above = rows
+    all_rows = rows
     skipped = _numeric_preamble(rows, kinds, numeric, options) if options.header_row is None else 0
     rows = [*[[]] * skipped, *rows[skipped:]]
     kinds = [_kinds_at(row, numeric) for row in [*[[]] * skipped, *kinds[skipped:]]]
@@ -81,7 +81,7 @@ def find_layout(rows: Rows, options: Options) -> Layout:
     while header is not None and start > header + 1 and not "".join(rows[start - 1]).strip():
         start -= 1  # rows of empty cells may be missing samples
     names = [] if header is None else _names(rows[header])
-    return Layout(header, start, names, numeric, stated_sample_time(above[:start]))
+    return Layout(header, start, names, numeric, stated_sample_time(all_rows[:start]))
 
 
 def _numeric_preamble(
@@ -90,7 +90,8 @@ def _numeric_preamble(
     """The number of rows up to the last one that holds numbers and yet lies above the header.
 
     A row of text below numbers is the header if it has more of the wanted names than any row
-    above, or if it has as many and hardly any of the rows above look like samples.
+    above, or if it has as many and hardly any of the rows above look like samples. Those that
+    start with a label, as `Gain, 2, 2` does, do not.
     """
     values = [_kinds_at(row, numeric) for row in kinds]
     solid = [at for at, row in enumerate(values) if _is_solid(row)]
@@ -98,18 +99,16 @@ def _numeric_preamble(
         if Kind.VALUE in values[at] or values[at].count(Kind.TEXT) <= len(numeric) / 2:
             continue
         words = _cells_at(rows[at], numeric)
-        if (
-            rows.count(rows[at]) > 1
-            or len(set(words)) < len(words)
-            or _is_status(rows[at], numeric)
-        ):
+        repeats = rows.count(rows[at]) > 1 or len(set(words)) < len(words)
+        if repeats or _is_status(rows[at], numeric):
             continue
         above = [row for row in solid if row < at]
-        shapes = [_shape(kinds[row]) for row in solid[len(above) :]]
-        alike = sum(_shape(kinds[row]) in shapes for row in above)
+        below = solid[len(above) :]
+        samples_are_labelled = kinds[below[-1]][0] is Kind.TEXT
+        alike = sum(samples_are_labelled or kinds[row][0] is not Kind.TEXT for row in above)
         own = _count_wanted(rows[at], options)
         earlier = max(_count_wanted(row, options) for row in rows[:at])
-        few = not alike or (alike <= FEW and alike < len(shapes) and len(numeric) > 1)
+        few = not alike or (alike <= FEW and alike < len(below) and len(numeric) > 1)
         if own > earlier or (own == earlier and few):
             return above[-1] + 1
     return 0
@@ -117,11 +116,6 @@ def _numeric_preamble(
 
 def _kinds_at(row: Sequence[Kind], positions: list[int]) -> list[Kind]:
     return [row[i] if i < len(row) else Kind.EMPTY for i in positions]
-
-
-def _shape(row: list[Kind]) -> tuple[bool, int]:
-    """Whether a row starts with a label, and how many values it has."""
-    return row[0] is Kind.TEXT, row.count(Kind.VALUE) + row.count(Kind.MISSING)
 
 
 def _count_wanted(row: Sequence[str], options: Options) -> int:
@@ -152,7 +146,7 @@ def _named_row(rows: Rows, kinds: list[list[Kind]], options: Options) -> int | N
     for at, row in enumerate(rows):
         if best is not None and _is_solid(kinds[at]):
             break
-        if any(cells.is_stamp(cells.plain(cell)) for cell in row[:1]):
+        if Kind.VALUE in kinds[at] and any(cells.is_stamp(cells.plain(cell)) for cell in row):
             continue  # a long table's row, which has a wanted name as its tag
         if Kind.TEXT in kinds[at] and len(row) >= len(kinds[at]) / 2:
             count = _count_wanted(row, options)

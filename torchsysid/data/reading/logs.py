@@ -1,5 +1,6 @@
 """The chosen channels of a table, with the times of their rows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -13,6 +14,7 @@ from torchsysid.data.reading.table import EmptyColumn, Table
 from torchsysid.data.reading.timing import Clock, clock_of, parsed, stamps_of
 from torchsysid.errors import DataError, SettingError
 
+_COUNTER = re.compile(r"(?:sample|scan|record|point|seq|sequence)s?\W*(?:no|number)?|[xn#]", re.I)
 REVERSED = (
     "Time runs from the newest row to the oldest, so the rows were reversed. "
     "Pass time=False to keep their order."
@@ -85,6 +87,12 @@ def wide_log(
     stamps = stamps_of(table, time, request.marks, request.time_format)
     if not request.time_unit and (clock := _by_stated_step(table, stamps, notes)):
         return Log(channels, clock)
+    name = table.name(time[0])
+    if _COUNTER.fullmatch(name) and not (request.dt or request.time_unit) and _is_count(stamps):
+        notes.append(
+            f"Column {name!r} counts samples, so dt=1 is one sample. For a sample time in "
+            "seconds, leave time= out and pass dt=."
+        )
     if (absent := stamps.isna().to_numpy()).any():
         require_stamps(stamps, [channel.values for channel in channels])
         stamps, channels = stamps[~absent], [channel.take(~absent) for channel in channels]
@@ -152,15 +160,19 @@ def _without_time(table: Table, channels: list[Channel], request: Request, notes
 
 def _by_stated_step(table: Table, stamps: pd.Series, notes: list[str]) -> Clock | None:
     """The rows' times from the step that the file states, if its stamps are absent or a count."""
-    if table.stated_dt is None or table.stated_dt == 1 or stamps.dtype.kind not in "iuf":
+    if table.stated_dt is None or table.stated_dt == 1:
         return None
-    if not (stamps.isna().all() or (np.diff(stamps.to_numpy(np.float64)) == 1).all()):
+    if not (stamps.isna().all() or _is_count(stamps)):
         return None
     notes.append(
         f"The time column does not hold times, so the sample time is the {table.stated_dt:g} that "
         "the file states above the table. If it does hold times, give their unit with time_unit=."
     )
     return Clock(Fraction(0), table.stated_dt * np.arange(len(stamps)), stamps.index)
+
+
+def _is_count(stamps: pd.Series) -> bool:
+    return stamps.dtype.kind in "iuf" and bool((np.diff(stamps.to_numpy(np.float64)) == 1).all())
 
 
 def _reversed(channels: list[Channel], notes: list[str]) -> list[Channel]:

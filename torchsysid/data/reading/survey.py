@@ -11,11 +11,12 @@ from torchsysid.data.reading.choosing import time_columns
 from torchsysid.data.reading.formats import Source, label, load, naming
 from torchsysid.data.reading.grid import fit_grid
 from torchsysid.data.reading.rates import rate_of
+from torchsysid.data.reading.repeats import FEW
 from torchsysid.data.reading.request import Request
 from torchsysid.data.reading.spacing import candidates, find_time
 from torchsysid.data.reading.suspects import Suspect, is_number, numbers_and_suspects
 from torchsysid.data.reading.table import Table
-from torchsysid.data.reading.tags import Tags, text_columns, value_column
+from torchsysid.data.reading.tags import Tags, tag_columns, value_column
 from torchsysid.data.reading.timing import NUMBERS, Clock, clock_of, parsed, stamps_of
 from torchsysid.errors import DataError
 
@@ -102,10 +103,7 @@ def survey(source: Source, request: Request) -> Survey:
 
     stamps = None
     with _remarking(remarks):
-        present = (
-            stamps_of(table, time, request.marks, request.time_format).dropna() if time else []
-        )
-        stamps = parsed(present, request) if len(present) else None
+        stamps = _stamps(table, time, request)
 
     clocks: dict[str, Clock] = {}
     if long_form := _long_form(table, time, stamps):
@@ -113,12 +111,11 @@ def survey(source: Source, request: Request) -> Survey:
         used = [*time, tags.position, value]
         groups = table.columns[value].groupby(tags.of_row)
         columns = {tags.names[key]: own for key, own in groups if key != -1}
-        for name, column in columns.items():
-            if stamps is not None and len(
-                own := stamps.loc[stamps.index.intersection(column.index)]
-            ):
+        if stamps is not None:
+            tag_of_stamp = tags.of_row[table.columns[value].index.isin(stamps.index)]
+            for key, own in stamps[tag_of_stamp >= 0].groupby(tag_of_stamp[tag_of_stamp >= 0]):
                 with _remarking(remarks):
-                    clocks[name] = clock_of(own, request)
+                    clocks[tags.names[key]] = clock_of(own, request)
     else:
         numeric = [i for i in range(len(table.names)) if i not in time and _has_numbers(table, i)]
         used = [*time, *numeric]
@@ -150,6 +147,13 @@ def _remarking(remarks: list[str]) -> Iterator[None]:
         remarks.append(f"The stamps cannot be used: {fault}")
 
 
+def _stamps(table: Table, time: list[int], request: Request) -> pd.Series | None:
+    if not time:
+        return None
+    stamps = stamps_of(table, time, request.marks, request.time_format).dropna()
+    return parsed(stamps, request) if len(stamps) else None
+
+
 def _likely_time(table: Table, request: Request) -> list[int]:
     """The column that `read` would check; failing that, any with dates or the name of time."""
     column, _ = find_time(table, [], request.marks)
@@ -162,7 +166,7 @@ def _long_form(table: Table, time: list[int], stamps: pd.Series | None) -> tuple
     They are if the tags take turns or the stamps repeat or start again. Otherwise the text may
     as well be a remark on each row.
     """
-    for position in text_columns(table) if time else ():
+    for position in tag_columns(table) if time else ():
         tags = Tags.of(table, position)
         take_turns = np.mean(np.diff(tags.of_row) != 0) > MIXED if len(tags.of_row) > 1 else False
         if len(tags.names) > len(tags.of_row) / 2 or not (take_turns or _is_several(stamps)):
@@ -178,7 +182,7 @@ def _is_several(stamps: pd.Series | None) -> bool:
     if stamps is None:
         return False
     in_order = stamps.is_monotonic_increasing or stamps.is_monotonic_decreasing
-    return not (in_order and stamps.is_unique)
+    return not in_order or bool(stamps.duplicated().mean() > FEW)
 
 
 def _has_numbers(table: Table, position: int) -> bool:
@@ -197,14 +201,11 @@ def _entries(
     entries = []
     for name, column in columns.items():
         values, suspects = numbers_and_suspects(table, name, column, request.marks)
+        times = spacing = None
         if clock := clocks.get(name):
+            values, spacing = values[clock.rows], spacing_of[id(clock)]
             times = clock.times + float(clock.origin - origin)
-            entry = Entry(
-                name, values[clock.rows].to_numpy(), times, spacing_of[id(clock)], suspects
-            )
-        else:
-            entry = Entry(name, values.to_numpy(), None, None, suspects)
-        entries.append(entry)
+        entries.append(Entry(name, values.to_numpy(), times, spacing, suspects))
     return entries
 
 

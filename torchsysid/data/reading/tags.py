@@ -24,6 +24,7 @@ from torchsysid.data.reading.timing import parsed, stamps_of
 from torchsysid.errors import DataError
 
 RARE = 0.1  # of a tag's rows: a spelling with more, such as `t` beside `T`, is a tag of its own
+_TAG_NAME = re.compile(r"(?:tag|sensor|signal|channel|point)_?(?:id|index|name)|tag")
 _VALUE_NAME = re.compile(r"_?(?:(?:tag|num|numeric|raw)_?)?(?:val|value|reading|(?:mess)?wert)")
 _QUALITY_NAME = re.compile(r"(?:opc|data)?_?(?:quality|status)(?:_?(?:code|text))?")
 
@@ -64,12 +65,13 @@ class Tags:
         return []
 
 
-def text_columns(table: Table) -> list[int]:
-    """The positions of the columns that start with text, rather than with numbers or dates."""
+def tag_columns(table: Table) -> list[int]:
+    """The columns that may hold tags: those that start with text, and those named like tags."""
     return [
         position
         for position, column in enumerate(table.columns)
-        if column.dtype.kind not in "biufcmM" and _mostly(column, cells.Kind.TEXT)
+        if (column.dtype.kind not in "biufcmM" and _mostly(column, cells.Kind.TEXT))
+        or _TAG_NAME.fullmatch(cells.name_key(table.names[position]))
     ]
 
 
@@ -80,17 +82,22 @@ def _mostly(column: pd.Series, kind: cells.Kind) -> bool:
 
 def find_tags(table: Table, wanted: Sequence[object], more_than: int) -> Tags | None:
     """The column that has most of the wanted names among its values, if it has enough of them."""
-    columns = [Tags.of(table, position) for position in text_columns(table)]
+    columns = [Tags.of(table, position) for position in tag_columns(table)]
     counts = [sum(bool(tags.find(name)) for name in wanted) for tags in columns]
     return columns[int(np.argmax(counts))] if max(counts, default=0) > more_than else None
 
 
 def stamp_columns(table: Table, tags: Tags) -> list[int]:
-    """The column of dates, or the one named like time."""
+    """The column of dates, or the one named like time. One that never changes comes last."""
     found = list(candidates(table, [tags.position]))
     if not found:
         raise DataError(f"a long table needs its stamps: name them with time=. {table.available()}")
-    return max(found, key=lambda candidate: candidate[1])[0]
+
+    def merit(candidate: tuple[list[int], bool]) -> tuple[bool, bool]:
+        where, dated = candidate
+        return bool(table.columns[where[-1]].iloc[[0, -1]].nunique() > 1), dated
+
+    return max(found, key=merit)[0]
 
 
 def value_column(table: Table, tags: Tags, time: list[int]) -> int:
