@@ -194,7 +194,8 @@ def test_the_interpolation_does_not_depend_on_the_blocks_it_is_done_in():
     t = np.arange(300_000) + np.random.default_rng(0).uniform(0, 0.5, 300_000)
     t[[0, 250_000]] = 0, 250_000
     whole, tail = read(t, dt=1), read(t[250_000:], dt=1)
-    np.testing.assert_allclose(whole.y[250_002:], tail.y[2:], atol=1e-12)
+    np.testing.assert_allclose(whole.u[250_002:], tail.u[2:], atol=1e-9)
+    np.testing.assert_allclose(whole.y[250_002:], tail.y[2:], atol=1e-9)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from torchsysid.support.memory import usable_memory
 MOST_VALUES = 10**8  # in a grid that has more samples than its source has rows: 800 MB
 WORKING_COPIES = 8  # of a grid's values, which resampling may hold at once
 PASSBAND = 0.8  # of the new Nyquist frequency, up to which the filter passes everything
-ATTENUATION = 60  # dB, from the new Nyquist frequency on
+ATTENUATION = 60  # dB, about, from the new Nyquist frequency on
 ON_SAMPLE = 1e-6  # of a step: a new sample this near an old one is at it
 
 

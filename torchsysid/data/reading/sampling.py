@@ -123,13 +123,11 @@ def _on_new_grid(
             place = samples.step_means if signal.choice.is_input else samples.latest
             channels[name] = place(*signal.entries())
         elif signal.choice.is_input:
-            times, values, new = with_holes_filled(*sampled[name], samples.dt)
-            if applies_from_its_stamps(signal, signals):
-                channels[name] = samples.step_means(times, values)
-            else:
-                channels[name] = samples.line_means(times, values)
+            lasts = applies_from_its_stamps(signal, signals)
+            channels[name], new = samples.input_means(sampled[name], held=lasts)
+            filled.append(new)
+            if not lasts:
                 interpolated.append(name)
-            filled.append(new[(samples.start <= new) & (new <= samples.end)])
         else:
             channels[name] = samples.measured(*sampled[name])
     _clear_outages(channels, signals, held, samples)
@@ -199,6 +197,6 @@ def _account(
         )
     for side, is_input in (("Inputs", True), ("Outputs", False)):
         own = [channels[s.choice.name] for s in signals if s.choice.is_input == is_input]
-        if own and (count := int(np.isnan(sum(own)).sum())):
+        if own and (count := np.count_nonzero(np.any([np.isnan(x) for x in own], axis=0))):
             sentences.append(f"{side} are missing at {count:,}.")
     return " ".join([*sentences, remark or ""]).strip()

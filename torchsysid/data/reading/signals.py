@@ -57,11 +57,6 @@ class Samples:
     dt: float
     count: int
 
-    @property
-    def end(self) -> float:
-        """The time of the last sample."""
-        return self.start + (self.count - 1) * self.dt
-
     def positions(self, times: np.ndarray) -> np.ndarray:
         """Times, counted in samples."""
         positions = (times - self.start) / self.dt
@@ -95,6 +90,24 @@ class Samples:
             changes = np.bincount(step_of_change[within].astype(np.int64), areas, count)
             result[span] = _latest(positions, values[rows], count) + changes
         return result
+
+    def input_means(self, entries: Measurements, held: bool) -> tuple[np.ndarray, np.ndarray]:
+        """An input's `step_means` if it is `held`, or else its `line_means`, with holes filled.
+
+        Returns:
+            The means, and the times of the entries that were filled in.
+        """
+        result, filled = np.empty(self.count), []
+        for span, rows, _ in self._blocks(entries.times):
+            block = Samples(self.start + span.start * self.dt, self.dt, span.stop - span.start)
+            rate = entries.rate.within(rows)
+            times, values, new = with_holes_filled(
+                entries.times[rows], entries.values[rows], rate, self.dt
+            )
+            result[span] = (block.step_means if held else block.line_means)(times, values)
+            sample = np.floor(self.positions(new))
+            filled.append(new[(span.start <= sample) & (sample < span.stop)])
+        return result, np.concatenate(filled)
 
     def line_means(self, times: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The mean from each sample to the next, of the straight lines through the values."""

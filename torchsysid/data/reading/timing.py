@@ -109,7 +109,8 @@ def clock_of(stamps: pd.Series, request: Request) -> Clock:
     unit = stamps.dt.unit if dated else request.time_unit
     tick = Fraction(str(SECONDS[unit])) if unit else Fraction(1)
     ticks = ticks_of(stamps)
-    times = (ticks - ticks[0]) / tick.denominator * tick.numerator
+    times = (ticks - ticks[0]) / tick.denominator
+    times *= tick.numerator
     steps = np.diff(times)
     if (backwards := steps < 0).any():
         at = backwards.argmax()
