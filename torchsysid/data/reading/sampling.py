@@ -197,6 +197,6 @@ def _account(
         )
     for side, is_input in (("Inputs", True), ("Outputs", False)):
         own = [channels[s.choice.name] for s in signals if s.choice.is_input == is_input]
-        if own and (count := np.count_nonzero(np.any([np.isnan(x) for x in own], axis=0))):
+        if own and (count := int(np.any([np.isnan(x) for x in own], axis=0).sum())):
             sentences.append(f"{side} are missing at {count:,}.")
     return " ".join([*sentences, remark or ""]).strip()
