@@ -114,3 +114,11 @@ def test_candidates_that_overflow_make_no_noise():
     data = tsi.IOData(u=reference - 0.8 * y, y=y)
     model = tsi.identify(data, family=["polynomial", "gaussian", "linear"], noise=0, effort=0.3)
     assert any(row["held_out_nrmse"] is None for row in model.info["candidates"])
+
+
+def test_an_output_that_lacks_every_fourth_sample():
+    u = np.random.default_rng(0).uniform(0, 80, 20).repeat(20)
+    y = 22 + lfilter([0, 0.6 * 0.05], [1, -0.95], u)
+    y[2::4] = np.nan
+    model = tsi.identify(tsi.IOData(u=u, y=y), effort=0.1, progress=False)
+    assert model.simulate(np.full(5, 50.0))[-1].item() == pytest.approx(52, abs=0.2)

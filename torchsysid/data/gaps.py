@@ -7,6 +7,8 @@ from torch import Tensor
 from torchsysid.data.record import BLOCK, IOData, spans
 from torchsysid.support.checks import as_array
 
+SHORTEST_RUN = 8  # measured samples between gaps, on average, that regression rows need
+
 
 def count_missing(record: IOData) -> int:
     """The number of samples at which some channel is missing."""
@@ -45,18 +47,30 @@ def slowest_spacing(record: IOData) -> int:
     return max(map(usual_spacing, as_array(y).T)) if y.sum().isnan() else 1
 
 
+def skips_samples(record: IOData) -> bool:
+    """Whether an output skips samples as a rule, judged by the start of a very long record."""
+    y = record.y[:BLOCK]
+    return bool(y.sum().isnan()) and any(map(_skips_samples, as_array(y).T))
+
+
+def _skips_samples(signal: np.ndarray) -> bool:
+    """Whether a channel is slow, or loses samples too often to leave rows of successive ones."""
+    steps = np.diff(np.flatnonzero(~np.isnan(signal)))
+    return SHORTEST_RUN * np.count_nonzero(steps > 1) > len(steps)
+
+
 def with_slow_outputs_bridged(record: IOData) -> IOData:
     """The record with each output that skips samples as a rule interpolated, where it has data.
 
     Regression rows need consecutive samples. Rows made from this record are only approximate, so
     they may start a fit, but must not finish it.
     """
-    if slowest_spacing(record) == 1:
+    if not skips_samples(record):
         return record
     y = as_array(record.y).copy()
     for channel in y.T:
-        spacing = usual_spacing(channel)
-        if spacing > 1:
+        if _skips_samples(channel):
+            spacing = usual_spacing(channel)
             # An outage, or the time before the first measurement, stays missing.
             near = np.convolve(~np.isnan(channel), np.ones(4 * spacing + 1))
             near = near[2 * spacing : 2 * spacing + len(channel)] > 0

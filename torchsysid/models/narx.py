@@ -8,7 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchsysid.data.gaps import bridged_tensor, slowest_spacing, with_slow_outputs_bridged
+from torchsysid.data.gaps import (
+    bridged_tensor,
+    skips_samples,
+    slowest_spacing,
+    with_slow_outputs_bridged,
+)
 from torchsysid.data.lags import Lags, Tap, tap_names
 from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.rows import PREVIEW, LaggedRows, lagged
@@ -198,7 +203,7 @@ class NARX(RegressorModel):
     def _lacks_rows(self, records: list[IOData]) -> bool:
         """Whether an output is so slow that most of its samples have no complete regressor row."""
         spacing = max(ranks.each(max(map(slowest_spacing, records))))
-        if spacing == 1 or not self._trainable():
+        if not any(ranks.each(any(map(skips_samples, records)))) or not self._trainable():
             return False
         rows = self.rows(records)
         complete = sum(ranks.each(len(rows.take(rows.positions(PREVIEW)).X)))
