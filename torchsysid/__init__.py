@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from torchsysid.support.ranks import across_ranks as across_ranks
     from torchsysid.training.arla import ARLA as ARLA
     from torchsysid.training.levenberg import LevenbergMarquardt as LevenbergMarquardt
+    from torchsysid.updating.update import update as update
     from torchsysid.validation.report import validate as validate
 
 __version__ = "0.1.0"
@@ -63,6 +64,7 @@ _HOMES = {
     "Regression": "lightning_modules.regression",
     "Refinement": "lightning_modules.refinement",
     "Recordings": "lightning_modules.recordings",
+    "update": "updating.update",
     "identify": "selection.identify",
     "validate": "validation.report",
     "save": "storage",

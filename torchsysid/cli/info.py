@@ -21,6 +21,8 @@ def run(arguments: Namespace) -> None:
         "sample time": model.dt,
         "warmup": model.warmup,
         "regressors": model.regressor_names if isinstance(model, NARX) else None,
+        "disturbance order": model.disturbance.order if model.disturbance.with_plant else None,
+        "unstable": model.disturbance.unstable or None,
         **info,
         "reading": as_flags(model.provenance.reading),
     }

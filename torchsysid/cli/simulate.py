@@ -17,7 +17,7 @@ from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array, require_count
 from torchsysid.validation.runs import default_warmup
 from torchsysid.validation.summary import summary_of
-from torchsysid.validation.uncertainty import bands
+from torchsysid.validation.uncertainty import NO_FREE_RUN, bands
 
 
 @torch.no_grad()
@@ -29,6 +29,8 @@ def run(arguments: Namespace) -> None:
     sources = [arguments.file, *files_behind(arguments.model)]
     with reserved([out] if out else [], arguments.overwrite, sources):
         model = open_model(arguments.model, arguments.device)
+        if model.disturbance.unstable:
+            _refuse_or_warn_if_unstable(level)
         if bool(model.n_u) == (steps is not None):
             raise SettingError("--steps is for a model without inputs, which also needs it.")
         require_count("--steps", steps)
@@ -51,6 +53,13 @@ def run(arguments: Namespace) -> None:
         dt = model.dt or data.dt
         times = [(time, np.char.mod("%.12g", samples * dt))] if dt else []
         write_csv(out, [(sample, samples), *times, *zip(names, y.T, strict=True)])
+
+
+def _refuse_or_warn_if_unstable(level: float | None) -> None:
+    if level:
+        raise SettingError(f"--band cannot be used with this model. {NO_FREE_RUN}")
+    advice = "Only the first samples of this run mean anything; validate judges it by prediction."
+    complain("warning", f"{NO_FREE_RUN} {advice}")
 
 
 def _set_apart(names: Sequence[str], outputs: Sequence[str]) -> list[str]:

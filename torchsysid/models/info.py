@@ -30,6 +30,8 @@ class ModelInfo:
         averaged: The number of models that it distilled.
         candidates: The table of what it tried.
         stopped: Why its search ended.
+        updates: How many times `update` has added new data to it.
+        changed: Whether the last of those found the plant changed.
         regressor: What else the regressor's own `info` said.
     """
 
@@ -47,6 +49,8 @@ class ModelInfo:
     averaged: int | None = None
     candidates: list[dict[str, Any]] | None = None
     stopped: str | None = None
+    updates: int | None = None
+    changed: bool | None = None
     regressor: dict[str, Any] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:

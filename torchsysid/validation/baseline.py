@@ -35,8 +35,11 @@ def linear_baseline(model: DynamicModel, records: Sequence[IOData]) -> NARX:
     """The best of several ARX and FIR models, with or without training on the free-run error.
 
     They are fitted to the first three quarters of `records`, and judged by their free run over
-    the last quarter and over the whole. Without inputs, the one-step error judges instead.
+    the last quarter and over the whole. Without inputs, or under a disturbance that `model` was
+    trained with, the one-step error judges instead.
     """
+    by_free_run = bool(model.n_u) and not model.disturbance.with_plant
+    stable = bool(model.n_u) and not model.disturbance.unstable
     warmup = default_warmup(model, records)
     pieces = excerpt(records, SAMPLES, warmup)
     edges = [(piece, warmup + 3 * (len(piece) - warmup) // 4) for piece in pieces]
@@ -44,16 +47,23 @@ def linear_baseline(model: DynamicModel, records: Sequence[IOData]) -> NARX:
     back = [part.data for part in split([piece[edge - warmup :] for piece, edge in edges], warmup)]
 
     def judged(stage: int, linear: NARX) -> _Entry:
-        return _Entry(sum(_error(linear, p, warmup) for p in (pieces, back) if p), stage, linear)
+        errors = [_error(linear, part, warmup, by_free_run) for part in (pieces, back) if part]
+        return _Entry(sum(errors), stage, linear)
+
+    def stages(lags: Lags, data: Sequence[IOData], work: float) -> Iterator[NARX]:
+        linear = _one_step_fit(lags, data, stable)
+        yield linear
+        if by_free_run and linear.wiring().live:
+            yield _trained_on_free_run(linear, data, work)
 
     field: list[_Entry] = []
     for lags in _structures(model, sum(map(len, front)), warmup):
         with suppress(SysIdError):
-            field += (judged(*stage) for stage in enumerate(_stages(lags, front, WORK)))
+            field += (judged(*stage) for stage in enumerate(stages(lags, front, WORK)))
     if not field:
         raise DataError("The training data is too short for a linear model.")
     best = min(field, key=lambda entry: entry.score)
-    refits = zip(range(best.stage + 1), _stages(best.linear.lags, pieces, 5 * WORK), strict=False)
+    refits = zip(range(best.stage + 1), stages(best.linear.lags, pieces, 5 * WORK), strict=False)
     return min([best, *(judged(*stage) for stage in refits)], key=lambda e: e.score).linear
 
 
@@ -69,24 +79,24 @@ def _structures(model: DynamicModel, samples: int, warmup: int) -> list[Lags]:
     return choices
 
 
-def _stages(lags: Lags, pieces: Sequence[IOData], work: float) -> Iterator[NARX]:
-    """The one-step fit, and then the same after training on the free-run error."""
+def _one_step_fit(lags: Lags, pieces: Sequence[IOData], stable: bool) -> NARX:
     linear = NARX(RBFN(n_centers=0, epochs=0), lags, despike=False)
     linear.fit([with_slow_outputs_bridged(piece) for piece in pieces])
-    driven = linear.n_u and linear.wiring().live
-    if driven:
+    if stable and linear.wiring().live:
         linear.stabilize(1.0)
-    yield linear
-    if driven:
-        trained = deepcopy(linear)
-        affordable = int(max(work / (linear.n_y**2 * (len(linear.taps) + 1)), 1024))
-        some = excerpt(pieces, affordable, linear.warmup)
-        descend(free_run_plan(trained, some, some, EPOCHS))
-        yield trained
+    return linear
 
 
-def _error(linear: NARX, pieces: Sequence[IOData], warmup: int) -> float:
-    if linear.n_u:
+def _trained_on_free_run(linear: NARX, pieces: Sequence[IOData], work: float) -> NARX:
+    trained = deepcopy(linear)
+    affordable = int(max(work / (linear.n_y**2 * (len(linear.taps) + 1)), 1024))
+    some = excerpt(pieces, affordable, linear.warmup)
+    descend(free_run_plan(trained, some, some, EPOCHS))
+    return trained
+
+
+def _error(linear: NARX, pieces: Sequence[IOData], warmup: int, free_run: bool) -> float:
+    if free_run:
         errors = run_errors(linear, pieces, warmup)
     else:
         errors = np.concatenate([ahead(linear, piece, warmup, 1, 1)[0] for piece in pieces])

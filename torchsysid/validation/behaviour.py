@@ -10,10 +10,12 @@ from torch import Tensor
 from torchsysid.errors import SolverError
 from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
+from torchsysid.validation.region import extent
 from torchsysid.validation.summary import Summary
 
 STATIC_POINTS = 27  # over all inputs, but at least 7 for each
-LONGEST_STEP = 1000
+SHORTEST_STEP, LONGEST_STEP = 10, 1000
+DOUBLINGS = 3  # of an unstable plant's step response, after which it shows nothing new
 CURVE_POINTS = 100
 
 
@@ -70,13 +72,18 @@ class Behaviour:
     static: list[StaticCurve]
     terms: list[TermCurve]
 
+    @property
+    def doubling_time(self) -> float:
+        """The samples in which a deviation from that state doubles; infinite if it is stable."""
+        return _doubling_time(self.radius)
+
 
 def behaviour(model: DynamicModel, summary: Summary, fallback: Tensor) -> Behaviour:
     """Probe the model within the range of its training data. A switch is only ever 0 or 1."""
-    region, excitation = summary.region, summary.experiment.excitation if summary.experiment else []
+    excitation = summary.experiment.excitation if summary.experiment else []
     switches = [i for i, each in enumerate(excitation) if each.switch]
     mean, std = as_array(model.mean), as_array(model.std)
-    low, high = (mean - 2 * std, mean + 2 * std) if region is None else (region.low, region.high)
+    low, high = extent(model, summary.region)
     u, settles = model.mean[model.n_y :].clone(), None
     u[switches] = 0
     try:
@@ -85,17 +92,24 @@ def behaviour(model: DynamicModel, summary: Summary, fallback: Tensor) -> Behavi
         state, settles = fallback, False
     except RuntimeError:  # a user's module may have no derivative
         state = fallback
-    steps, static = [], []
+    steps, static, radius = [], [], _radius(model, u, state)
+    length = LONGEST_STEP
+    if model.disturbance.unstable:
+        length = int(np.clip(DOUBLINGS * _doubling_time(radius), SHORTEST_STEP, LONGEST_STEP))
     for i, at in enumerate(range(model.n_y, len(mean))):
         if not high[at] > low[at]:
             continue
         size, points = min(std[at], (high[at] - low[at]) / 2), max(STATIC_POINTS // model.n_u, 7)
         if i in switches:
             size, points = 1.0, 2
-        steps.append(_step(model, state, u, i, size, both_ways=i not in switches))
+        steps.append(_step(model, state, u, i, size, length, both_ways=i not in switches))
         if settles:
             static.append(_static(model, u, i, np.linspace(low[at], high[at], points)))
-    return Behaviour(settles, _radius(model, u, state), steps, static, [*_terms(model, low, high)])
+    return Behaviour(settles, radius, steps, static, [*_terms(model, low, high)])
+
+
+def _doubling_time(radius: float) -> float:
+    return float(np.log(2) / np.log(radius)) if radius > 1 else np.inf
 
 
 def _radius(model: DynamicModel, u: Tensor, state: Tensor) -> float:
@@ -108,15 +122,21 @@ def _radius(model: DynamicModel, u: Tensor, state: Tensor) -> float:
 
 
 def _step(
-    model: DynamicModel, state: Tensor, u: Tensor, index: int, size: float, both_ways: bool
+    model: DynamicModel,
+    state: Tensor,
+    u: Tensor,
+    index: int,
+    size: float,
+    length: int,
+    both_ways: bool,
 ) -> StepResponse:
-    inputs = u.repeat(3, LONGEST_STEP, 1)
+    inputs = u.repeat(3, length, 1)
     inputs[..., index] += size * u.new_tensor([[0], [1], [-1 if both_ways else 0]])
     runs = model.transition().run(as_array(state.repeat(3, 1)), as_array(inputs)).y
     change = runs[1:] - runs[0]
     change[~(np.abs(change) < 1e6 * model.output_spread)] = np.nan
     moving = ~(np.abs(change - change[:, -1:]) <= 0.02 * np.abs(change).max((0, 1))).all((0, 2))
-    shown = max(int(1.5 * np.flatnonzero(moving).max(initial=0)), 10)
+    shown = max(int(1.5 * np.flatnonzero(moving).max(initial=0)), SHORTEST_STEP)
     return StepResponse(model.input_names[index], size, *change[:, :shown])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from torchsysid.data.gaps import usual_spacing
 from torchsysid.data.screening import Screened
 from torchsysid.errors import DataError
+from torchsysid.estimation.sensitivities import Stretch
 from torchsysid.metrics import rms, rmse
 from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
@@ -29,6 +30,7 @@ FREE_RUN, SCREENED, ONE_STEP = "free-run", "free-run without outliers", "1-step"
 STEPS, ORIGINS = 50, 1000  # the longest horizon, and the number of runs that measure it
 PREDICTED_PIECES = 8  # the longest ones; estimating the state in each has a fixed cost
 BAND_WORK = 2e7  # samples × outputs × parameters that get a band
+EXAMINED, EXAMINED_STRETCHES = 8192, 32  # the most in which the plant's own error is estimated
 ABOVE_NOISE = 2  # times a record's white noise, from which its error is the model's
 JOIN = 10  # samples between two excursions that make them one
 
@@ -40,8 +42,11 @@ class Run:
     Attributes:
         starts: Where each record begins.
         simulated: The free run, infinite once it has diverged; `linear` is the baseline's.
+            For an unstable plant, it is the run with the measurements fed back.
         reach: The half width of the 90% band.
         spikes: Which measurements are outliers.
+        whitened: The `errors` through the disturbance model that the plant was trained with.
+        stretches: What each run was given, by its first row.
     """
 
     starts: np.ndarray
@@ -51,11 +56,33 @@ class Run:
     linear: np.ndarray
     reach: np.ndarray
     spikes: np.ndarray
+    whitened: np.ndarray
+    stretches: dict[int, Stretch]
 
     @property
     def screened(self) -> np.ndarray:
         """The measurements without their outliers."""
         return np.where(self.spikes, np.nan, self.measured)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """What the run leaves of those."""
+        return self.screened - self.simulated
+
+    def rows(self) -> Iterator[tuple[slice, Stretch]]:
+        """Each stretch, and where it lies."""
+        for start, stretch in self.stretches.items():
+            yield slice(start, start + len(stretch.u)), stretch
+
+    def excerpt(self) -> list[tuple[slice, Stretch]]:
+        """The same for the heads of the longest stretches, with at most `EXAMINED` samples."""
+        parts, left = [], EXAMINED
+        longest = sorted(self.rows(), key=lambda part: -len(part[1].u))[:EXAMINED_STRETCHES]
+        for rows, stretch in longest:
+            if count := min(left, len(stretch.u)):
+                parts.append((slice(rows.start, rows.start + count), stretch.head(count)))
+                left -= count
+        return parts
 
     def locate(self, position: int) -> tuple[int, int]:
         """The record that a row belongs to, and its sample there."""
@@ -89,7 +116,8 @@ class Horizon(NamedTuple):
 class Residuals(NamedTuple):
     """One output's tests: each residual against itself, and the free-run one against inputs.
 
-    An input's entry is the test against its square if only that one fails.
+    An input's entry is the test against its square if only that one fails. If the plant was
+    trained with a disturbance model, that test is of the whitened residual.
     """
 
     free_run: Correlation | None
@@ -129,19 +157,23 @@ def simulate_all(model: DynamicModel, summary: Summary, data: Screened, warmup: 
         )
     u, y = (np.concatenate([as_array(getattr(r, side)) for r in records]) for side in "uy")
     screened = np.concatenate([as_array(record.y) for record in data.clean])
-    simulated, linear, reach = np.full((3, *y.shape), np.nan)
-    calibration = summary.calibration
-    budget = int(BAND_WORK / (model.n_y * (len(calibration.root) + 1))) if calibration else 0
+    simulated, linear, reach, whitened = np.full((4, *y.shape), np.nan)
+    budget, stretches, unstable = 0, {}, model.disturbance.unstable
+    if summary.calibration and not unstable:
+        budget = int(BAND_WORK / (model.n_y * (len(summary.calibration.root) + 1)))
     for start, piece in pieces:
         scored = slice(start + warmup, start + len(piece))
-        simulated[scored], state = run_through(model, piece, warmup)
-        if summary.baseline is not None:
+        simulated[scored], stretch = run_through(model, piece, warmup)
+        stretches[scored.start], state = stretch, stretch.state
+        whitened[scored] = model.disturbance.whitened(stretch.y - simulated[scored])
+        if summary.baseline is not None and not unstable:
             linear[scored], _ = run_through(summary.baseline, piece, warmup)
         if count := min(budget, int(np.isfinite(simulated[scored, 0]).sum())):
             reach[scored][:count] = half_width(model, summary, state, u[scored][:count], LEVEL)
             budget -= count
     starts = np.cumsum([0, *map(len, records[:-1])])
-    return Run(starts, u, y, simulated, linear, reach, np.isnan(screened) & ~np.isnan(y))
+    spikes = np.isnan(screened) & ~np.isnan(y)
+    return Run(starts, u, y, simulated, linear, reach, spikes, whitened, stretches)
 
 
 def predict_all(
@@ -168,8 +200,30 @@ def scores(
 ) -> list[Score]:
     """Score both models on the samples that the first has predicted."""
     measured = np.where(np.isnan(own), np.nan, run.measured if kind == FREE_RUN else run.screened)
-    variation = rms(np.concatenate([_centred(y) for y in np.split(measured, run.starts[1:])]))
     errors = np.array([as_array(rmse(measured, modelled)) for modelled in (own, linear)])
+    return _scores(names, kind, run, measured, errors)
+
+
+def free_run_scores(names: Sequence[str], run: Run) -> list[Score]:
+    """With the outliers and, if there are any, without."""
+    kinds = (FREE_RUN, SCREENED) if run.spikes.any() else (FREE_RUN,)
+    return [s for kind in kinds for s in scores(names, kind, run, run.simulated, run.linear)]
+
+
+def scores_ahead(names: Sequence[str], run: Run, horizon: Horizon, samples: float) -> list[Score]:
+    """Of predicting about so many `samples` ahead; none if the horizon is a single step."""
+    steps = int(min(max(np.nan_to_num(samples), 2), len(horizon.steps)))
+    if steps == 1:
+        return []
+    errors = np.array([horizon.rmse[steps - 1], horizon.linear_rmse[steps - 1]])
+    return _scores(names, f"{steps}-step", run, run.screened, errors)
+
+
+def _scores(
+    names: Sequence[str], kind: str, run: Run, measured: np.ndarray, errors: np.ndarray
+) -> list[Score]:
+    """From the `(2, n_y)` RMSE of the model and of the linear model."""
+    variation = rms(np.concatenate([_centred(y) for y in np.split(measured, run.starts[1:])]))
     relative = np.where(errors == 0, 0, errors / variation)
     fits = 100 * np.maximum(1 - relative, 0)
     rows = np.array([errors[0], relative[0], fits[0], errors[1], fits[1]]).T.tolist()
@@ -201,11 +255,11 @@ def residual_tests(model: DynamicModel, run: Run, predicted: np.ndarray) -> list
     inputs = dict(zip(model.input_names, apart(run.u), strict=True))
     squares = {name: u.squared() for name, u in inputs.items()}
     n_y, cross_tests, tests = model.n_y, 2 * model.n_y * model.n_u, []
-    pairs = zip(apart(run.screened - run.simulated), apart(run.screened - predicted), strict=True)
-    for free, one_step in pairs:
+    residuals = map(apart, (run.errors, run.whitened, run.screened - predicted))
+    for free, white, one_step in zip(*residuals, strict=True):
         traces = {}
         for name in inputs:
-            both = (cross_correlation(free, u[name], cross_tests) for u in (inputs, squares))
+            both = (cross_correlation(white, u[name], cross_tests) for u in (inputs, squares))
             if found := [test for test in both if test]:
                 traces[name] = max(found, key=lambda test: test.significant)
         spacing = usual_spacing(free.values)
@@ -216,7 +270,7 @@ def residual_tests(model: DynamicModel, run: Run, predicted: np.ndarray) -> list
 
 def coverage(run: Run) -> np.ndarray:
     """Per output, the share of the measurements with a band that lie inside it."""
-    margin = run.reach - np.abs(run.screened - run.simulated)
+    margin = run.reach - np.abs(run.errors)
     return (margin >= 0).sum(0) / np.isfinite(margin).sum(0)
 
 

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from torchsysid.validation import plots, text
+from torchsysid.validation.findings import Finding
 from torchsysid.validation.results import Results
-from torchsysid.validation.verdict import Finding
 
 Panel = Callable[[Axes], None]
 
@@ -84,6 +84,7 @@ def _layout(report: Results) -> dict[str, list[list[Panel]]]:
     stability = partial(_draw, plots.stability, report)
     return {
         "run": run,
+        "disturbance": wrapped(each(plots.disturbance)) if report.disturbances else [],
         "close_up": wrapped(each(close_up)) if len(report.run.u) > 3 * CLOSE_UP else [],
         "tests": beside(*tests),
         "steps": wrapped(each(plots.step_response)) if probed.steps else [],

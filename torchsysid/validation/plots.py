@@ -28,7 +28,7 @@ def simulation(
     o, run = _index(report.outputs, output), report.run
     time, y, fit = _time(report)[samples], run.measured[samples, o], run.simulated[samples, o]
     ax.plot(*_thinned(time, y), color=MEASURED, lw=0.7, label="measured")
-    ax.plot(*_thinned(time, fit), color=MODEL, lw=0.9, alpha=0.85, label="free run")
+    ax.plot(*_thinned(time, fit), color=MODEL, lw=0.9, alpha=0.85, label=_kind_of_run(report))
     _band(ax, time, fit, run.reach[samples, o])
     _annotate(ax, report, time, y, run.spikes[samples, o])
     _frame(ax, y)
@@ -36,14 +36,26 @@ def simulation(
 
 
 def residuals(ax: "Axes", report: Results, output: int | str = 0) -> None:
-    """Measured minus simulated, inside the band."""
+    """Measured minus simulated, inside the band, and where the plant has changed."""
     o, run, time = _index(report.outputs, output), report.run, _time(report)
     errors = run.measured[:, o] - run.simulated[:, o]
     ax.plot(*_thinned(time, errors), color=MEASURED, lw=0.6)
     _band(ax, time, np.zeros(len(time)), run.reach[:, o])
     _annotate(ax, report, time, errors, run.spikes[:, o])
+    for change in report.changes or []:
+        if change.output == report.outputs[o]:
+            onset = time[run.starts[change.record] + change.sample]
+            ax.axvline(onset, color=ALERT, lw=1.5, ls="--", label="start of the change")
     _frame(ax, errors)
     _label(ax, _clock(report), "residual")
+
+
+def disturbance(ax: "Axes", report: Results, output: int | str = 0) -> None:
+    """What the plant leaves of the measurements, and what the disturbance model leaves of that."""
+    o, run, time = _index(report.outputs, output), report.run, _time(report)
+    ax.plot(*_thinned(time, run.errors[:, o]), color=MEASURED, lw=0.7, label="disturbance")
+    ax.plot(*_thinned(time, run.whitened[:, o]), color=PREDICTED, lw=0.5, label="whitened")
+    _label(ax, _clock(report), report.outputs[o])
 
 
 def horizon(ax: "Axes", report: Results, output: int | str = 0) -> None:
@@ -59,7 +71,9 @@ def horizon(ax: "Axes", report: Results, output: int | str = 0) -> None:
 def autocorrelation(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """Of the free-run and the one-step residual, with 99% bounds."""
     tests = report.residuals[_index(report.outputs, output)]
-    _correlation(ax, tests.free_run, MEASURED, "free-run residual")
+    _correlation(
+        ax, tests.free_run, MEASURED, "plant's residual" if report.unstable else "free-run residual"
+    )
     _correlation(ax, tests.one_step, PREDICTED, "1-step residual")
     _label(ax, "lag", "autocorrelation")
 
@@ -141,6 +155,10 @@ def _label(ax: "Axes", x: str | None, y: str) -> None:
 
 def _colour(report: Results, name: str) -> str:
     return f"C{(2, 4, 5, 6, 8, 3, 9, 0, 1, 7)[report.inputs.index(name) % 10]}"
+
+
+def _kind_of_run(report: Results) -> str:
+    return "plant's 1-step prediction" if report.unstable else "free run"
 
 
 def _clock(report: Results) -> str:

@@ -38,12 +38,17 @@ class Region(NamedTuple):
         )
         thin = np.pad(directions[:, variances < THIN], ((n_y, 0), (0, 0))) / std[:, None]
         axes = np.hstack([np.eye(len(std)), thin])
-        ends = []
-        for block in _blocks(records):
-            along = np.hstack([block, block[:, n_y:] @ thin[n_y:]])
-            ends += [np.fmin.reduce(along), np.fmax.reduce(along)]
         unit = np.r_[std, np.ones(thin.shape[1])]
-        return cls(axes, np.fmin.reduce(ends), np.fmax.reduce(ends), unit)
+        return cls(axes, np.nan * unit, np.nan * unit, unit).including(records)
+
+    def including(self, records: Sequence[IOData]) -> Self:
+        """The region that also covers further recordings."""
+        low, high, n_y = self.low, self.high, records[0].n_y
+        thin = self.axes[n_y:, len(self.axes) :]
+        for block in _blocks(records):
+            along = np.hstack([block, block[:, n_y:] @ thin])
+            low, high = np.fmin(low, np.fmin.reduce(along)), np.fmax(high, np.fmax.reduce(along))
+        return self._replace(low=low, high=high)
 
     def excess(self, u: np.ndarray) -> np.ndarray:
         """How many standard deviations each input sample lies outside, along each input axis."""
@@ -52,6 +57,14 @@ class Region(NamedTuple):
         along = u @ self.axes[n_y:, n_y:]
         margin = MARGIN * np.maximum(high - low, unit * (np.arange(len(unit)) >= u.shape[1]))
         return np.fmax(np.maximum(low - along, along - high) - margin - 1e-6 * unit, 0) / unit
+
+
+def extent(model: DynamicModel, region: Region | None) -> tuple[np.ndarray, np.ndarray]:
+    """The range of each output and input in training; without a `region`, two deviations."""
+    mean, std = as_array(model.mean), as_array(model.std)
+    if region is None:
+        return mean - 2 * std, mean + 2 * std
+    return region.low[: len(mean)], region.high[: len(mean)]
 
 
 def _blocks(records: Sequence[IOData]) -> Iterator[np.ndarray]:

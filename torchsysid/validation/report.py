@@ -21,13 +21,18 @@ from torchsysid.support.checks import require_choice, require_count
 from torchsysid.support.files import replacing
 from torchsysid.validation import evidence
 from torchsysid.validation.behaviour import behaviour
-from torchsysid.validation.evidence import FREE_RUN, ONE_STEP, SCREENED
+from torchsysid.validation.change import Change, find_changes
+from torchsysid.validation.disturbance import disturbance_sizes
+from torchsysid.validation.evidence import ONE_STEP
 from torchsysid.validation.experiment import Experiment
+from torchsysid.validation.findings import Finding
+from torchsysid.validation.plant_error import PlantError, plant_errors
 from torchsysid.validation.results import Results
 from torchsysid.validation.runs import default_warmup, first_state, split
-from torchsysid.validation.summary import summary_of
+from torchsysid.validation.summary import Summary, summary_of
 from torchsysid.validation.text import aligned
-from torchsysid.validation.verdict import Finding, judge
+from torchsysid.validation.uncertainty import run_uncertainty
+from torchsysid.validation.verdict import judge
 
 SUFFIXES = (".html", ".htm", ".json")
 _PARTS = {
@@ -115,10 +120,15 @@ def validate(
         run = evidence.simulate_all(model, summary, screened, warmup)
         predicted, errors = evidence.predict_all(model, run, pieces, warmup)
         linear, linear_errors = evidence.predict_all(summary.baseline, run, pieces, warmup)
-        scores = evidence.scores(names, FREE_RUN, run, run.simulated, run.linear)
-        if run.spikes.any():
-            scores += evidence.scores(names, SCREENED, run, run.simulated, run.linear)
+        horizon = evidence.Horizon(np.arange(len(errors)) + 1, errors, linear_errors)
+        probed = behaviour(model, summary, first_state(model, pieces[0].data, warmup))
+        scores = evidence.scores(names, ONE_STEP, run, predicted, linear)
+        if model.disturbance.unstable:
+            scores += evidence.scores_ahead(names, run, horizon, probed.doubling_time)
+        else:
+            scores = evidence.free_run_scores(names, run) + scores
         lost = np.flatnonzero(np.isinf(run.simulated[:, 0]))
+        own_errors, changes = ([], None) if len(lost) else _plant_itself(model, summary, run)
         return Report(
             model=model.describe(),
             baseline=None if summary.baseline is None else summary.baseline.describe(),
@@ -130,20 +140,35 @@ def validate(
             scored=_measured(run, run.simulated),
             banded=_measured(run, run.reach),
             diverged=run.locate(lost[0]) if len(lost) else None,
-            scores=scores + evidence.scores(names, ONE_STEP, run, predicted, linear),
+            scores=scores,
             coverage=evidence.coverage(run),
-            horizon=evidence.Horizon(np.arange(len(errors)) + 1, errors, linear_errors),
+            horizon=horizon,
             residuals=evidence.residual_tests(model, run, predicted),
             outliers=evidence.outliers(model, run),
             excursions=evidence.excursions(model, summary.region, run) if summary.region else [],
             failed_records=evidence.failed_records(run),
             training=summary.experiment,
             testing=Experiment.of(records),
-            behaviour=behaviour(model, summary, first_state(model, pieces[0].data, warmup)),
+            behaviour=probed,
+            unstable=model.disturbance.unstable,
+            disturbances=disturbance_sizes(model, summary, run),
+            plant_errors=own_errors,
+            changes=changes,
             unavailable=unavailable,
             info=model.info,
             run=run,
         )
+
+
+def _plant_itself(
+    model: DynamicModel, summary: Summary, run: evidence.Run
+) -> tuple[list[PlantError], list[Change] | None]:
+    """Its own error under a disturbance, and its changes; both show in its response to inputs."""
+    if not model.n_u:
+        return [], None
+    uncertainty = run_uncertainty(model, summary, [part for _, part in run.excerpt()])
+    errors = plant_errors(model, run, uncertainty.response) if model.disturbance.with_plant else []
+    return errors, find_changes(model, summary, run, uncertainty) if summary.calibration else None
 
 
 def _measured(run: evidence.Run, values: np.ndarray) -> int:

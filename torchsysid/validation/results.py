@@ -8,8 +8,11 @@ import numpy as np
 
 from torchsysid.validation import evidence
 from torchsysid.validation.behaviour import Behaviour
+from torchsysid.validation.change import Change
+from torchsysid.validation.disturbance import DisturbanceSize
 from torchsysid.validation.evidence import SCREENED
 from torchsysid.validation.experiment import Experiment
+from torchsysid.validation.plant_error import PlantError
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -25,6 +28,11 @@ class Results:
         scored: The number of samples after those, and `banded` how many of them have a band.
         diverged: The record and sample at which the free run is lost, if it is.
         coverage: Per output, the share of measurements inside the 90% band.
+        unstable: Whether the plant is, so that it has no free run and is judged by prediction.
+        disturbances: For each output, if the plant was trained with a disturbance model.
+        plant_errors: Likewise, the part of the error that is the plant's own.
+        changes: The outputs on which the plant has changed since training; `None` if that could
+            not be tested.
         unavailable: For each reason, the parts that could not be made.
         info: The model's own account of its fit.
         run: The signals. Unlike all else, they are not in `to_dict`.
@@ -50,6 +58,10 @@ class Results:
     training: Experiment | None
     testing: Experiment
     behaviour: Behaviour
+    unstable: bool
+    disturbances: list[DisturbanceSize]
+    plant_errors: list[PlantError]
+    changes: list[Change] | None
     unavailable: dict[str, list[str]]
     info: dict[str, Any]
     run: evidence.Run

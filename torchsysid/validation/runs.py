@@ -11,6 +11,7 @@ from torchsysid.data.pieces import cut
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.prediction import Predictor
 from torchsysid.dynamics.runs import guarded_run
+from torchsysid.estimation.sensitivities import Stretch
 from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
 
@@ -63,14 +64,24 @@ def first_state(model: DynamicModel, piece: IOData, warmup: int) -> Tensor:
     return model.initial_state(*_startable(model, piece[:warmup], warmup))
 
 
-def run_through(model: DynamicModel, piece: IOData, warmup: int) -> tuple[np.ndarray, np.ndarray]:
-    """The outputs after the warmup, infinite from where the run diverges, and its first state."""
-    state, u = as_array(first_state(model, piece, warmup)), as_array(piece.u[warmup:])
-    return guarded_run(model.transition(), state[None], u[None], *_bounds(model, piece)).y[0], state
+def stretch_of(model: DynamicModel, piece: IOData, warmup: int) -> Stretch:
+    """That state, and the samples after it."""
+    state = as_array(first_state(model, piece, warmup))
+    return Stretch(state, as_array(piece.u[warmup:]), as_array(piece.y[warmup:]))
+
+
+def run_through(model: DynamicModel, piece: IOData, warmup: int) -> tuple[np.ndarray, Stretch]:
+    """The outputs after the warmup, infinite from where the run diverges, and what it ran on.
+
+    The run is free, unless the plant is unstable and needs the measurements fed back.
+    """
+    state, u, y = stretch = stretch_of(model, piece, warmup)
+    correction, bounds = model.disturbance.correction(y[None]), _bounds(model, piece)
+    return guarded_run(model.transition(), state[None], u[None], *bounds, correction).y[0], stretch
 
 
 def run_errors(model: DynamicModel, pieces: Sequence[IOData], warmup: int) -> np.ndarray:
-    """The free-run residuals of all pieces, end to end."""
+    """The residuals of `run_through` on all pieces, end to end."""
     return np.concatenate(
         [as_array(p.y[warmup:]) - run_through(model, p, warmup)[0] for p in pieces]
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from torchsysid.data.record import IOData, spans
 from torchsysid.dynamics.plant import Plant
-from torchsysid.dynamics.transition import Transition
+from torchsysid.dynamics.transition import NO_GAIN, Correction, Transition
 from torchsysid.regressors.compiled import chunk_rows
 from torchsysid.support.checks import as_array
 from torchsysid.training.loss import SQUARED
@@ -47,17 +47,23 @@ def stand_in_for(plant: Plant, records: Sequence[IOData]) -> StandIn | None:
 
 
 def sensitivities(
-    transition: Transition, scale: np.ndarray, state: np.ndarray, u: np.ndarray
+    transition: Transition,
+    scale: np.ndarray,
+    state: np.ndarray,
+    u: np.ndarray,
+    correction: Correction | None = None,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The derivatives of a free run whose outputs have this `scale`, a chunk at a time.
+    """The derivatives of a run whose outputs have this `scale`, a chunk at a time.
 
     Yields:
         Those in the parameters, and those in the live initial states, as `(samples, n_y, ·)`.
     """
     size = sum(parameter.numel() for parameter in transition.parameters)
-    rows = transition.jacobian(state, np.ones(len(state)), scale)
-    own = transition.run(state[None], u[None]).y[0]  # as measurements, so that every weight is 1
+    if correction is None:  # the run stands for the measurements, so that every row is there
+        correction = Correction(transition.run(state[None], u[None]).y, NO_GAIN)
+    y = correction.measured[0]
+    rows = transition.jacobian(state, np.ones(len(state)), scale, gain=correction.gain)
     for span in spans(len(u), chunk_rows(size, len(scale))):
-        J = rows(u[span], own[span], np.full(len(scale), SQUARED)).reshape(*own[span].shape, -1)
+        J = rows(u[span], y[span], np.full(len(scale), SQUARED)).reshape(*y[span].shape, -1)
         J *= scale[:, None]
         yield J[..., :size], J[..., size:-1]

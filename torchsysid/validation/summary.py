@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from torchsysid.data.lags import Lags
 from torchsysid.dynamics.transition import Transition
 from torchsysid.errors import SysIdError
+from torchsysid.estimation.anchor import Anchor
 from torchsysid.models.base import DynamicModel
 from torchsysid.models.narx import NARX
 from torchsysid.models.statespace import StateSpace
@@ -19,11 +20,12 @@ from torchsysid.regressors.rbfn import RBFN
 from torchsysid.support import ranks
 from torchsysid.support.codec import decode, encode
 from torchsysid.validation.baseline import linear_baseline
-from torchsysid.validation.calibration import Calibration, calibrate
+from torchsysid.validation.calibration import Calibrated, Calibration, calibrate
 from torchsysid.validation.experiment import Experiment
 from torchsysid.validation.region import Region
 
 UNKNOWN = "The model holds no summary of its training data, which only fit and refine leave."
+MOST_ANCHORED = 1024  # parameters; the anchor of so many takes 8 MB
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Summary:
         calibration: The size of the model's errors.
         stand_in: The transition whose parameters the calibration describes.
         experiment: What the training data could show. Files of format 1 do not hold it.
+        anchor: All of the uncertainty of the stand-in's parameters, which `update` starts from.
+        baseline_anchor: The same for the baseline. Files of format 1 hold neither.
     """
 
     region: Region | None
@@ -44,12 +48,28 @@ class Summary:
     stand_in: Transition | None
     experiment: Experiment | None
     problems: dict[str, str]
+    anchor: Anchor | None = None
+    baseline_anchor: Anchor | None = None
 
 
 def keep_baseline(model: DynamicModel, linear: DynamicModel) -> None:
     """Make a linear model of the same training data the one that reports compare with."""
     model.summary.keep("baseline", linear.state_dict(), model.mean.device)
     model.summary.baseline = encode(linear)
+
+
+def keep_calibration(model: DynamicModel, calibrated: Calibrated) -> None:
+    """Store what the bands and `update` need."""
+    calibration, stand_in, anchor = calibrated
+    model.summary.keep("calibration", calibration._asdict(), model.mean.device)
+    model.summary.keep("stand_in", stand_in.state_dict() if stand_in else {}, model.mean.device)
+    keep_anchor(model, "anchor", anchor)
+
+
+def keep_anchor(model: DynamicModel, group: str, anchor: Anchor | None) -> None:
+    """Store the model's `"anchor"` or its `"baseline_anchor"`, unless it is too large."""
+    if anchor is not None and anchor.root.shape[1] <= MOST_ANCHORED:
+        model.summary.keep(group, anchor._asdict(), model.mean.device)
 
 
 def summarize(model: DynamicModel) -> None:
@@ -77,9 +97,11 @@ def summarize(model: DynamicModel) -> None:
             if stored.baseline is None:
                 keep_baseline(model, linear_baseline(model, records))
         with attempt("calibration"):
-            calibration, stand_in = calibrate(model, records, _baseline(model))
-            stored.keep("calibration", calibration._asdict(), device)
-            stored.keep("stand_in", stand_in.state_dict() if stand_in else {}, device)
+            linear = _baseline(model)
+            keep_calibration(model, calibrate(model, records, linear))
+            if linear is not None:
+                with suppress(SysIdError):  # `update` then leaves the baseline as it is
+                    keep_anchor(model, "baseline_anchor", calibrate(linear, records, None).anchor)
     stored.problems = problems
 
 
@@ -104,6 +126,8 @@ def summary_of(model: DynamicModel) -> Summary:
             model.restored_transition(stand_in) if stand_in else None,
             Experiment.from_lists(stored.experiment) if stored.experiment else None,
             stored.problems,
+            arrays("anchor", Anchor),
+            arrays("baseline_anchor", Anchor),
         )
 
 
