@@ -47,8 +47,10 @@ def spans_the_range(model: DynamicModel, records: Sequence[IOData]) -> bool:
     """Whether the data is wide enough to tell a change of the whole plant from a local one."""
     signals = np.concatenate([np.c_[as_array(r.y), as_array(r.u)] for r in records])
     standard = (signals - as_array(model.mean)) / as_array(model.std)
-    wide = (np.fmin.reduce(standard) < -SPAN) & (np.fmax.reduce(standard) > SPAN)
-    return bool(wide[model.n_y :].any() and (wide[: model.n_y].any() or wide[model.n_y :].all()))
+    low, high = np.fmin.reduce(standard), np.fmax.reduce(standard)
+    inputs = ((low < -SPAN) & (high > SPAN))[model.n_y :]
+    outputs = (high - low > 2 * SPAN)[: model.n_y]  # a change may have moved their level
+    return bool(inputs.any() and (outputs.any() or inputs.all()))
 
 
 def fit_gains(
@@ -63,7 +65,9 @@ def fit_gains(
         if not np.isfinite(rows).all():
             return
         step = ridge_weights(rows[..., -1:], rows[..., :-1], RIDGE)[:, 0]
-        step /= max(np.abs(step).max() / LONGEST_STEP, 1)
+        # The run is linear in the outputs' offsets, so those may take a step of any length.
+        curved = np.delete(step, np.s_[channels : channels + n_y])
+        step /= max(np.abs(curved).max() / LONGEST_STEP, 1)
         log_gains, offsets = np.pad(
             step.reshape(2, channels), ((0, 0), (0, len(model.mean) - channels))
         )

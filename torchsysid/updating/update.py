@@ -81,9 +81,10 @@ def _likeliest(start: DynamicModel, task: Task, summary: Summary) -> tuple[Updat
     if (white_size(errors) > NOISIER * task.anchor.error_size).any():
         task = _with_present_noise(start, task)
     same = train_anchored(copy.deepcopy(start), task, most_forgetting=0)
+    # Errors that are white may still be a change, under a white input. The evidence then decides.
     systematic = np.sqrt(np.fmax(rms(errors) ** 2 - white_size(errors) ** 2, 0))
     factor = OVER_MISFIT if spans_the_range(start, task.records) else OVER_LOCAL_MISFIT
-    if (systematic > factor * usual_misfit(start, summary, errors)).any():
+    if (systematic >= factor * usual_misfit(start, summary, errors)).any():
         changed = _of_changed_plant(start, task)
         if changed.loss < same.loss - THRESHOLD:
             return changed, True

@@ -7,6 +7,7 @@ from scipy.special import stdtrit
 from torchsysid.linear.arma import Arma
 
 REACH = 1 << 16  # lags of an autocorrelation; six time constants of the slowest allowed pole
+POLE_BIAS = 4.0  # over the samples: by so much a fitted slow pole falls short, on average
 FEWEST_DEGREES = 3.0  # of freedom; with fewer, Student's distribution has no variance
 LARGEST_LEVEL_SHARE = 0.5  # of a drift's variance, that a fitted level is taken to have absorbed
 
@@ -18,6 +19,8 @@ def disturbance_quantiles(arma: Arma, samples: int, levels: np.ndarray) -> np.nd
     distribution allows for. It is also too small, because the plant's level has been fitted to it.
     """
     correlation = _autocorrelation(arma)[:samples]
+    correlation *= np.exp(POLE_BIAS * np.arange(len(correlation)) / samples)[:, None]
+    correlation = correlation.clip(-1, 1)
     pairs = 2 * (1 - np.arange(len(correlation)) / samples) / samples  # the share at each lag
     pairs[0] /= 2
     absorbed = np.clip(pairs @ correlation, 0, LARGEST_LEVEL_SHARE)

@@ -64,11 +64,12 @@ def plant_errors(model: DynamicModel, run: Run, uncertainty: np.ndarray) -> list
             continue
         *whitened, rest = np.split(white, edges, 1)
         whitened_response, errors = rest.T
-        sized, size = families, response[o]
-        if model.disturbance.unstable:  # its run depends on the gain, and its prediction does not
-            sized, size = whitened, rms(whitened_response)
-        pairs = zip(sized, whitened, strict=True)
-        misfit = max(explained_size(*pair, errors) for pair in pairs) / size
+        # Whitened signals show a misfit of the quick response, and plain ones that of the slow.
+        size = rms(whitened_response)
+        misfit = max(explained_size(own, own, errors) for own in whitened) / size
+        if not model.disturbance.unstable:  # whose plain run depends on the predictor's gain
+            size, pairs = response[o], zip(families, whitened, strict=True)
+            misfit = max(misfit, *(explained_size(*pair, errors) / size for pair in pairs))
         open_share = uncertainty[o] / response[o]
         shares = misfit, open_share, np.hypot(misfit, open_share), rms(errors) / size
         found.append(PlantError(name, *map(float, shares)))

@@ -13,6 +13,8 @@ from torchsysid.validation.uncertainty import NO_FREE_RUN
 SMALL = 0.17  # an own error that holds up; it is estimated on the high side
 LARGE = 0.5  # a misfit that is not to be relied on, or noise that could hide one
 NOTABLE = 2.0  # times its innovation, from which a disturbance is more than noise
+MODEST = 0.25  # a disturbance too small to hide a wrong plant
+QUICKER = 3.0  # times the plant, from which a disturbance model may stand for missed dynamics
 SLIGHT = 0.05  # of an output's spread; a smaller change costs a model little
 SAME_GAIN = 0.03  # a change of gain that is not worth naming
 
@@ -22,9 +24,22 @@ def holds(error: PlantError) -> bool:
     return error.total <= SMALL and error.noise <= LARGE
 
 
+def may_stand_for_dynamics(report: Results) -> bool:
+    """Whether a disturbance is large, coloured, and much quicker than the plant."""
+    radius = report.behaviour.radius
+    if not 0 < radius < 1:
+        return False
+    return any(
+        each.testing / each.innovation > max(NOTABLE, MODEST / error.noise)
+        and QUICKER * each.time_constant < -1 / np.log(radius)
+        for each, error in zip(report.disturbances, report.plant_errors, strict=False)
+        if each.innovation and error.noise
+    )
+
+
 def own_error(report: Results, error: PlantError) -> tuple[Finding, str]:
     """The finding on one output, and what takes the place of its `{}`."""
-    entry = f"{error.output} (own error about {max(error.total, 0.01):.0%})"
+    entry = f"{error.output} (own error up to about {max(error.total, 0.01):.0%})"
     if np.isnan(error.total):
         text = "This data shows too little of {} to tell the plant from its disturbance."
         return Finding(CAUTION, text), error.output

@@ -21,6 +21,7 @@ from torchsysid.validation.plant_findings import (
     change_findings,
     disturbance_findings,
     holds,
+    may_stand_for_dynamics,
     own_error,
 )
 from torchsysid.validation.results import Results
@@ -80,10 +81,15 @@ def _of_kind(report: Results, kind: str) -> list[Score]:
     return [score for score in report.scores if score.kind == kind]
 
 
+def _disturbance_is_apart(report: Results) -> bool:
+    """Whether the plant has a disturbance model that may answer for the effects of feedback."""
+    return bool(report.plant_errors) and not may_stand_for_dynamics(report)
+
+
 def _response_is_shown(report: Results) -> bool:
     """Whether every output's response is right, by the free run or apart from the disturbance."""
     close = all(score.bfr >= CLOSE for score in _decisive(report)) and not report.unstable
-    return close or (bool(report.plant_errors) and all(map(holds, report.plant_errors)))
+    return close or (_disturbance_is_apart(report) and all(map(holds, report.plant_errors)))
 
 
 def _unbiased_by_feedback(report: Results, loops: list[Feedback]) -> bool:
@@ -94,7 +100,7 @@ def _unbiased_by_feedback(report: Results, loops: list[Feedback]) -> bool:
         if (np.abs(step.up[0]) > NO_EFFECT * np.nanmax(np.abs(step.up), 0)).any()
     }
     sound = all(loop.test_signal and loop.input not in at_once for loop in loops)
-    return bool(report.plant_errors) and sound
+    return _disturbance_is_apart(report) and sound
 
 
 def _fit_proves_nothing(report: Results) -> bool:
