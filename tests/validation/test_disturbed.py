@@ -1,5 +1,6 @@
 """Reports and bands of plants that were trained with a disturbance model."""
 
+import copy
 import csv
 import json
 
@@ -117,6 +118,15 @@ def test_an_unstable_plant_is_judged_by_prediction(unstable, tmp_path):
         assert "unstable" in (tmp_path / name).read_text()
     with pytest.raises(SolverError, match="unstable"):
         tsi.validation.bands(unstable, np.zeros(9), np.zeros(1))
+
+
+def test_an_unstable_plant_under_white_noise_needs_no_arma_model(unstable):
+    model = copy.deepcopy(unstable)
+    model.disturbance.set(reflections=np.zeros((1, 2, 0)), gain=np.array([[1.0, np.inf]]))
+    model.trained_on([in_loop(1000, 0, 1.1)])
+    report = tsi.validate(model, in_loop(600, 1, 1.1))
+    assert report.findings[0].grade == "good"
+    assert report.disturbances[0].innovation == pytest.approx(0.01, rel=0.1)
 
 
 def test_a_stable_model_of_an_unstable_plant_does_not_hold_up():

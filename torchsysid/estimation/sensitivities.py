@@ -37,6 +37,8 @@ class Stretch(NamedTuple):
 def whitened_columns(arma: Arma, measured: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """`(T, ·)` signals through the whitening of one output; zero where that is not `measured`."""
     rows = np.where(measured[:, None], columns, 0.0)[:, None]
+    if not arma.ar.size:
+        return rows[:, 0]
     return Whitening(arma, measured[:, None], columns.shape[1])(np.ascontiguousarray(rows))[:, 0]
 
 
@@ -54,7 +56,7 @@ def whitened_jacobian(
     gain, unweighted = disturbance.training_gain, np.full(len(output_scale), np.inf)
     rows = transition.jacobian(state, state_scale, output_scale, in_parameters, gain)
     whiten = None
-    if disturbance.with_plant:
+    if disturbance.with_plant and disturbance.order:
         whiten = Whitening(disturbance.arma(), ~np.isnan(y), size + transition.live + 1)
     for span in spans(len(u), chunk_rows(size, len(output_scale))):
         J = rows(u[span], y[span], unweighted).reshape(*y[span].shape, -1)

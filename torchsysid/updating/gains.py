@@ -88,7 +88,7 @@ def _rows(
             columns.append(input_slopes(model, stretch, moves[:, n_y:]))
     measured = ~np.isnan(stretch.y)
     slopes = np.concatenate(columns, 2) * (measured / error_size)[..., None]
-    if disturbance.with_plant:
+    if disturbance.with_plant and disturbance.order:
         slopes = Whitening(disturbance.arma(), measured, slopes.shape[2])(slopes)
     scales = as_array(model.state_scaling().scale), error_size
     rest = np.concatenate([*whitened_jacobian(transition, disturbance, stretch, *scales, False)])

@@ -32,7 +32,8 @@ class PlantError(NamedTuple):
         misfit: What the inputs explain of this data's errors, or may explain unnoticed.
         uncertainty: What the training data left open, by the parameters' covariance.
         total: The estimate of the plant's own error, which is made of those two.
-        noise: What is left one step ahead. A misfit without any pattern would be a part of it.
+        noise: What is left one step ahead, which holds any misfit without a pattern. For an
+            unstable plant it is over the size of the whole run.
     """
 
     output: str
@@ -55,6 +56,7 @@ def plant_errors(model: DynamicModel, run: Run, uncertainty: np.ndarray) -> list
     """For each output, given the response's `uncertainty`. NaN where too little was measured."""
     parts = [_part(model, stretch, run.simulated[rows]) for rows, stretch in run.excerpt()]
     response = rms(np.concatenate([part.response for part in parts]))
+    variation = rms(np.concatenate([part.modelled - part.modelled.mean(0) for part in parts]))
     families = [np.concatenate(own) for own in zip(*(part.families for part in parts), strict=True)]
     edges, found = np.cumsum([family.shape[1] for family in families]), []
     for o, name in enumerate(model.output_names):
@@ -65,13 +67,12 @@ def plant_errors(model: DynamicModel, run: Run, uncertainty: np.ndarray) -> list
         *whitened, rest = np.split(white, edges, 1)
         whitened_response, errors = rest.T
         # Whitened signals show a misfit of the quick response, and plain ones that of the slow.
-        size = rms(whitened_response)
-        misfit = max(explained_size(own, own, errors) for own in whitened) / size
+        misfit = max(explained_size(own, own, errors) for own in whitened) / rms(whitened_response)
         if not model.disturbance.unstable:  # whose plain run depends on the predictor's gain
-            size, pairs = response[o], zip(families, whitened, strict=True)
-            misfit = max(misfit, *(explained_size(*pair, errors) / size for pair in pairs))
+            pairs = zip(families, whitened, strict=True)
+            misfit = max(misfit, *(explained_size(*pair, errors) / response[o] for pair in pairs))
         open_share = uncertainty[o] / response[o]
-        shares = misfit, open_share, np.hypot(misfit, open_share), rms(errors) / size
+        shares = misfit, open_share, np.hypot(misfit, open_share), rms(errors) / variation[o]
         found.append(PlantError(name, *map(float, shares)))
     return found
 
