@@ -71,10 +71,11 @@ def one_step_ratio(draw, model):
     own, ratios = model.predict(test)[n - model.warmup :].numpy(), []
     for rival in rivals:
         both = ~np.isnan(measured - rival)
-        with np.errstate(all="ignore"):
-            ours, theirs = (np.where(both, measured - y, 0) ** 2 for y in (own, rival))
-            ratios.append(np.nanmean(np.sqrt(ours.sum(0) / theirs.sum(0))))
-    return float(np.nanmax(ratios))
+        if both.any():  # an ARX model has no rows for a slow output
+            with np.errstate(all="ignore"):
+                ours, theirs = (np.where(both, measured - y, 0) ** 2 for y in (own, rival))
+                ratios.append(np.nanmean(np.sqrt(ours.sum(0) / theirs.sum(0))))
+    return float(max(ratios, default=0.0))
 
 
 def _arx_prediction(train, test):

@@ -42,6 +42,13 @@ def test_a_single_step_gives_a_linear_model():
     assert model.steady_state([25.0]).y.item() == pytest.approx(36, abs=1)
 
 
+def test_a_step_at_the_second_sample_starts_from_rest():
+    u = np.r_[0.0, np.full(59, 40.0)]
+    y = 22 + lfilter([0, 0.6 * 0.05], [1, -0.95], u)
+    model = tsi.identify(tsi.IOData(u=u, y=y.round(2)), effort=0.2)
+    assert model.linearize([20.0]).gain.item() == pytest.approx(0.6, abs=0.02)
+
+
 def slow(seed, every=10, beside_fast=False):
     rng = np.random.default_rng(seed)
     u = rng.uniform(-1, 1, 150).repeat(12)

@@ -131,6 +131,7 @@ SEARCH: Flags = {  # the options of `identify`
     "n_centers": _one(int, "N", "of an RBFN or a state-space model"),
     "projection": _one(int, "N", "the number of directions in which those are nonlinear"),
     "degree": _one(int, "N", "of a polynomial"),
+    "noise": _one(int, "N", "the order of the disturbance model; 0 for none"),
     "prior": _one(float, "STRENGTH", "of the pull towards a smooth model"),
     **SCREENING,
 }
@@ -198,6 +199,13 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     sub.add("channels (default: the model's)", CHANNELS)
     sub.add_out("PATH", "a folder for report.html and report.json, or one .html or .json file")
     sub.add("run", _WARMUP | SCREENING | _DEVICE)
+    sub.add("reading (default: as the training file)", READING | _INHERIT)
+
+    sub = command("update", "learn from new recordings, without the old ones, and save a new model")
+    sub.add_argument("files", nargs="+", **_one(Path, "FILE", "data of the plant as it is now"))
+    sub.add("channels (default: the model's)", CHANNELS)
+    sub.add_out("PATH", "the new model's file, or a folder for model.pt", required=True)
+    sub.add("screening", SCREENING)
     sub.add("reading (default: as the training file)", READING | _INHERIT)
 
     sub = command("info", "describe a model, and the candidates that were tried")

@@ -2,11 +2,19 @@
 
 from argparse import Namespace
 from dataclasses import replace
+from functools import partial
 
 from torchsysid.cli.messages import complain
 from torchsysid.cli.results import reserved
 from torchsysid.cli.signals import uninterrupted
-from torchsysid.cli.sources import MODEL, files_behind, fingerprint, open_model, read_for
+from torchsysid.cli.sources import (
+    MODEL,
+    files_behind,
+    fingerprint,
+    open_model,
+    read_for,
+    recordings,
+)
 from torchsysid.storage import save
 from torchsysid.updating.update import update
 
@@ -17,9 +25,10 @@ def run(arguments: Namespace) -> None:
     path = out / MODEL if out.is_dir() or not out.suffix else out
     with reserved([path], arguments.overwrite, [*arguments.files, *files_behind(arguments.model)]):
         model = open_model(arguments.model)
-        records = [read_for(model, file, arguments) for file in arguments.files]
+        read = partial(read_for, model, arguments=arguments)
+        files, records = zip(*recordings(arguments.files, read), strict=True)
         known, prints = model.provenance.fingerprints, [fingerprint(record) for record in records]
-        for file, digest in zip(arguments.files, prints, strict=True):
+        for file, digest in zip(files, prints, strict=True):
             if digest in known:
                 complain(
                     "warning", f"The model has learnt from {file} before; it now counts twice."

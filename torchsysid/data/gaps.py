@@ -56,7 +56,7 @@ def skips_samples(record: IOData) -> bool:
 def _skips_samples(signal: np.ndarray) -> bool:
     """Whether a channel is slow, or loses samples too often to leave rows of successive ones."""
     steps = np.diff(np.flatnonzero(~np.isnan(signal)))
-    return SHORTEST_RUN * np.count_nonzero(steps > 1) > len(steps)
+    return SHORTEST_RUN * int(np.count_nonzero(steps > 1)) > len(steps)
 
 
 def with_slow_outputs_bridged(record: IOData) -> IOData:

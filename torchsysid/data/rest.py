@@ -21,6 +21,8 @@ def resting_samples(record: IOData) -> int:
     if not record.n_u or not SHORTEST_REST < len(record) <= BLOCK:
         return 0
     moves = np.flatnonzero((np.diff(as_array(record.u), axis=0) != 0).any(1)) + 1
+    if len(moves) == 1 and moves[0] < SHORTEST_REST:  # nothing else could show the gain
+        return 0 if record.y[: moves[0]].isnan().all(0).any() else int(moves[0])
     if not 0 < len(moves) <= FEW_MOVES or moves[0] < SHORTEST_REST:
         return 0
     for y in as_array(record.y[: moves[0]]).T:

@@ -22,6 +22,8 @@ from torchsysid.support.checks import as_array
 SAMPLES, PIECE = 8192, 4096  # that an ARMA model is fitted to; far more than its few values need
 HIDDEN_LEVEL = 0.1  # the whitening filter's static gain, under which training loses the level
 CENTRED_SAMPLES = 65_536  # over which the mean of a drift is taken
+# A run starts from the measurements, and so hides a part of the offset. Each pass takes the rest.
+CENTRINGS, CENTRED = 5, 1e-3  # the most passes, and the standard deviations that end them
 FARTHEST = 100  # standard deviations, at which a diverged run's errors are clipped
 SHORTEST = 10  # errors of a piece, below which it shows nothing of their colour
 # An unstable plant's first gain is Kalman's for this much process noise, relative to the sensor's.
@@ -82,11 +84,15 @@ def center_outputs(plant: Plant, records: Sequence[IOData]) -> None:
     drifts = 1 - ar.sum(1) < HIDDEN_LEVEL * (1 - ma.sum(1))
     if plant.disturbance.unstable or not drifts.any():
         return
-    criterion = FreeRunCriterion(plant, cut(records, plant.lead_in, PIECE, CENTRED_SAMPLES))
-    errors = np.concatenate(_of_all_ranks([run / criterion.scale for run in criterion.errors()]))
-    if not any(ranks.each(criterion.overflowed)):
-        mean = np.nansum(errors, 0) / (~np.isnan(errors)).sum(0).clip(1)
-        plant.shift_outputs(np.where(drifts, mean * criterion.scale, 0.0))
+    pieces = cut(records, plant.lead_in, PIECE, CENTRED_SAMPLES)
+    for _ in range(CENTRINGS):
+        criterion = FreeRunCriterion(plant, pieces)
+        runs = _of_all_ranks([run / criterion.scale for run in criterion.errors()])
+        errors = np.concatenate(runs)
+        mean = np.where(drifts, np.nansum(errors, 0) / (~np.isnan(errors)).sum(0).clip(1), 0.0)
+        if any(ranks.each(criterion.overflowed)) or np.abs(mean).max() < CENTRED:
+            return
+        plant.shift_outputs(mean * criterion.scale)
 
 
 @torch.no_grad()

@@ -118,15 +118,6 @@ class Refining:
         with torch.inference_mode(False):
             return copy.deepcopy(self.start).double().eval()
 
-    def in_precision_of_start(self, twin: Plant) -> Plant:
-        """The twin, with each tensor in the dtype that the start has for it."""
-        twin.to(self.start.mean.dtype)
-        dtypes = {name: held.dtype for name, held in self.start.state_dict(keep_vars=True).items()}
-        for name, held in twin.state_dict(keep_vars=True).items():
-            if held.is_floating_point():  # a float32 module may sit in a float64 model
-                held.data = held.data.to(dtypes.get(name, held.dtype))
-        return twin
-
     def plan(self, twin: Plant, strength: float | None = None) -> Plan:
         """The training of a copy of the start."""
         strength = self.strength if strength is None else strength

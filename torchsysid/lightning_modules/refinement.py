@@ -20,7 +20,7 @@ from torchsysid.models.hidden import HiddenStateModel
 from torchsysid.models.refine import labelled, refining_of
 from torchsysid.support import ranks
 from torchsysid.support.checks import require_count, require_positive
-from torchsysid.support.module import Snapshot
+from torchsysid.support.module import Snapshot, in_precision_of
 from torchsysid.training.arla import Planned
 from torchsysid.training.board import Channels
 from torchsysid.training.descent import Descent
@@ -151,7 +151,7 @@ class Refinement(RecordingsTraining):
             trained = assessed(self._plan, self.beta.tolist(), self.current_epoch)
             result = labelled(self._refining, self._refining.better_of(trained))
         if result is not self.net:
-            self._refining.in_precision_of_start(self.net).load_state_dict(result.state_dict())
+            in_precision_of(result, self.net).load_state_dict(result.state_dict())
         self._finish_checkpoints()
 
     def conclude(self, model: DynamicModel, beta: Tensor) -> None:

@@ -85,7 +85,8 @@ class Whitening:
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """Filter the next `(samples, outputs, columns)` in place. Unmeasured rows become zero."""
         span = slice(self._done, self._done + len(rows))
-        _filter(self._ar, self._gains[span], self._factors[span], self._state, rows)
+        if self._ar.size:
+            _filter(self._ar, self._gains[span], self._factors[span], self._state, rows)
         self._done = span.stop
         return rows
 

@@ -19,6 +19,7 @@ from torchsysid.estimation.disturbances import (
 from torchsysid.estimation.refining import Refining, Trained
 from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import require_count, require_positive
+from torchsysid.support.module import in_precision_of
 
 M = TypeVar("M", bound=DynamicModel)
 
@@ -100,4 +101,4 @@ def labelled(refining: Refining, trained: Trained) -> Any:
         screened = screened.reviewed(model.predict)
         model.recordings = screened.clean
     model.note(**screened.counts())
-    return refining.in_precision_of_start(model)
+    return in_precision_of(refining.start, model.to(refining.start.mean.dtype))

@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 from torchsysid.errors import SettingError
+
+M = TypeVar("M", bound=nn.Module)
 
 _REGISTERS = ("_parameters", "_buffers", "_modules")  # the dicts in which a module keeps its parts
 
@@ -120,6 +122,15 @@ class Snapshot:
             vars(module).update(attributes)
         for tensor, value in self._values:
             tensor.data = tensor.data.to(value).copy_(value)
+
+
+def in_precision_of(like: nn.Module, module: M) -> M:
+    """`module`, with each tensor in the dtype that `like` has for it. The dtypes may be mixed."""
+    dtypes = {name: held.dtype for name, held in like.state_dict(keep_vars=True).items()}
+    for name, held in module.state_dict(keep_vars=True).items():
+        if held.is_floating_point():
+            held.data = held.data.to(dtypes.get(name, held.dtype))
+    return module
 
 
 def package_class(module: nn.Module) -> str:

@@ -16,6 +16,7 @@ from torchsysid.estimation.updating import Task, Updated, train_anchored
 from torchsysid.metrics import rms
 from torchsysid.models.base import DynamicModel
 from torchsysid.support import ranks
+from torchsysid.support.module import in_precision_of
 from torchsysid.training.objective import trainable
 from torchsysid.updating.anchoring import anchor_of, trainable_copy
 from torchsysid.updating.carrying import carry_summary
@@ -72,7 +73,7 @@ def update(model: M, data: Records, *, despike: bool | None = None) -> M:
         result = updated.plant
         assert isinstance(result, type(model))
         result.note(updates=(model.fit_info.updates or 0) + 1, changed=changed, **screened.counts())
-        return _held_like(model, result)
+        return in_precision_of(model, result).to(model.mean.device).train(model.training)
 
 
 def _likeliest(start: DynamicModel, task: Task, summary: Summary) -> tuple[Updated, bool]:
@@ -124,12 +125,3 @@ def _baseline(summary: Summary, task: Task, changed: bool) -> Updated | None:
         return _of_changed_plant(start, task) if changed else train_anchored(start, task, 0)
     except DataError:  # its warmup may be longer than the model's
         return None
-
-
-def _held_like(model: M, result: M) -> M:
-    """On the model's device, with each tensor in the dtype that the model has for it."""
-    dtypes = {name: held.dtype for name, held in model.state_dict(keep_vars=True).items()}
-    for name, held in result.state_dict(keep_vars=True).items():
-        if held.is_floating_point():
-            held.data = held.data.to(dtypes.get(name, held.dtype))
-    return result.to(model.mean.device).train(model.training)
