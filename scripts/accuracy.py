@@ -50,7 +50,7 @@ def coverage(benchmark: Benchmark, model: torch.nn.Module) -> list[float]:
 
 def row(name: str, arguments: argparse.Namespace) -> str:
     scores, inside, times, families = [], [], [], []
-    for seed in range(arguments.seeds):
+    for seed in range(arguments.first, arguments.first + arguments.seeds):
         benchmark = SETS[name](arguments.data) if arguments.data else SIMULATED[name](seed)
         benchmark = corrupted(benchmark, seed) if arguments.corrupt else benchmark
         began = time.perf_counter()
@@ -73,6 +73,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="which sets or plants; by default all")
     parser.add_argument("--data", type=Path, help="the public sets' folder; without it, simulate")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--model", choices=MODELS, default="identify")
     parser.add_argument("--order", type=int, default=4, help="of a model other than identify's")
     parser.add_argument("--corrupt", action="store_true", help="add spikes and gaps")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from torchsysid.cli.messages import complain
+from torchsysid.cli.recordings import recordings
 from torchsysid.cli.results import reserved
 from torchsysid.cli.signals import uninterrupted
 from torchsysid.cli.sources import (
@@ -13,7 +14,6 @@ from torchsysid.cli.sources import (
     fingerprint,
     open_model,
     read_for,
-    recordings,
 )
 from torchsysid.storage import save
 from torchsysid.updating.update import update
