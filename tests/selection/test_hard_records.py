@@ -119,7 +119,8 @@ def test_candidates_that_overflow_make_no_noise():
     for k in range(1, 900):
         y[k] = 1.1 * y[k - 1] + 0.5 * (reference[k - 1] - 0.8 * y[k - 1])
     data = tsi.IOData(u=reference - 0.8 * y, y=y)
-    model = tsi.identify(data, family=["polynomial", "gaussian", "linear"], noise=0, effort=0.3)
+    families = ["polynomial", "gaussian", "linear"]
+    model = tsi.identify(data, family=families, noise=0, feedthrough=True, effort=0.3)
     assert any(row["held_out_nrmse"] is None for row in model.info["candidates"])
 
 
