@@ -89,6 +89,10 @@ def test_a_nonlinear_model_must_beat_the_linear_one_beyond_chance():
     better = candidate("rbfn", 0.9 * errors)
     assert by_luck.score < linear.score and contenders([by_luck, linear]) == [linear]
     assert contenders([better, linear]) == [better, linear]
+    assert contenders([by_luck, linear], many_levels=True) == [linear]  # its errors are noise
+    linear.redundancy = 10
+    assert contenders([by_luck, linear], many_levels=True) == [by_luck, linear]
+    assert contenders([by_luck, linear], many_levels=False) == [linear]
 
 
 def test_the_table_explains_the_choice_and_the_report_compares_with_its_best_linear_row():

@@ -9,13 +9,24 @@ from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate
 
 
-def contenders(ranked: Sequence[Candidate]) -> list[Candidate]:
-    """The candidates ahead of the best linear one, if they really beat it; then the linear ones."""
+def contenders(ranked: Sequence[Candidate], many_levels: bool = False) -> list[Candidate]:
+    """The candidates ahead of the best linear one, if they really beat it; then the linear ones.
+
+    They need not prove that if the inputs took `many_levels`, and the linear model plainly fails.
+    """
     linear = [candidate for candidate in ranked if candidate.family.linear]
     if not linear:
         return list(ranked)
     ahead = list(ranked[: ranked.index(linear[0])])
-    return ahead + linear if ahead and beats(ahead[0], linear[0]) else linear
+    if ahead and ((many_levels and _fails(linear[0])) or beats(ahead[0], linear[0])):
+        return ahead + linear
+    return linear
+
+
+def _fails(linear: Candidate) -> bool:
+    """Whether its errors are large, and neither white noise nor a known disturbance."""
+    large = linear.rmse.mean() > tuning.FAILING
+    return bool(large and linear.redundancy > tuning.WHITE and not linear.recipe.noise)
 
 
 def beats(one: Candidate, other: Candidate) -> bool:

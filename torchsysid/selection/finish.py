@@ -32,7 +32,8 @@ def finish(refit: Refit, ranked: Sequence[Candidate], despike: bool) -> DynamicM
 
 def _choose(refit: Refit, ranked: Sequence[Candidate], passed_over: dict[Candidate, str]) -> Entry:
     """Also note why each candidate that ranks above the chosen one was not taken."""
-    sweep, order = Sweep(ranked, refit.state.holdout), contenders(ranked)
+    holdout = refit.state.holdout
+    sweep, order = Sweep(ranked, holdout), contenders(ranked, holdout.many_levels)
     for candidate in set(ranked) - set(order):
         passed_over[candidate] = "within chance of a linear model"
     for place, candidate in enumerate(order):

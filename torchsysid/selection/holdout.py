@@ -102,6 +102,12 @@ class Holdout:
         return "short" if self.short else "long"
 
     @property
+    def many_levels(self) -> bool:
+        """Whether each input that moves takes enough values to show a curve."""
+        counts = [len(u.unique()) for u in torch.cat([record.u for record in self.sample]).T]
+        return all(count == 1 or count > tuning.FEW_LEVELS for count in counts)
+
+    @property
     def excerpted(self) -> bool:
         """Whether the search sees only a part of the training data."""
         return self.folds[0].excerpt is not self.folds[0].train

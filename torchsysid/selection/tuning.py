@@ -114,6 +114,8 @@ PLAY_OFF_SHARE, PLAY_OFF_EPOCHS = 10, (2, 40)  # each gets one part in so many o
 # Linear or not.
 BLOCKS = 12  # of the held-out errors; each is long enough to be nearly independent of the next
 STANDARD_ERRORS = 2.0  # by which the mean gain over the blocks must exceed zero
+FAILING = 0.2  # standard deviations of coloured error, from which a linear model is no safe choice
+FEW_LEVELS = 6  # of an input; so few cannot show a curve
 EVIDENT = 1.2  # a ratio of errors beyond which, on random plants, the nonlinear model was right
 
 # The check at other amplitudes.
