@@ -11,13 +11,14 @@ class Predictor:
     """Follows one record. Its samples count from the end of the plant's `warmup`."""
 
     def __init__(self, plant: Plant, u: Tensor, y: Tensor) -> None:
-        self._transition, self._gain = plant.transition(), plant.predictor_gain()[:, :-1]
+        self._transition = plant.transition()
         self._u = as_array(u[plant.warmup :])
         states, disturbances = plant.track(u, y)
         self._states = as_array(states)
         self._arma = plant.disturbance.arma() if plant.disturbance.order else None
         self._measured = as_array(y[plant.warmup :])
         if self._arma is not None:
+            self._gain = plant.predictor_gain()[:, :-1]
             self._disturbances = (
                 self._arma.states(self.errors) if disturbances is None else disturbances
             )

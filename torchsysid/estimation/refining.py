@@ -32,7 +32,7 @@ AMPLE = 60  # measured values for each parameter, from which no model can go ast
 CHARGE = 4.0
 START_CHARGE = CHARGE - 2  # so training must gain Akaike's 2 even over a start from other data
 BRIEF = 500_000  # values × parameters, under which a Trainer would cost more than the epochs
-OPTIMISM = 0.08  # the charge from which a stronger prior is worth trying
+OPTIMISM = 0.08  # the charge under which too little noise is fitted to guard against
 
 
 class Trained(NamedTuple):
@@ -90,11 +90,11 @@ class Refining:
         self._reliable = True
         self._first: Trained | None = None
         self._best: Trained | None = None
-        values = sum(ranks.each(sum(_count(record.y) for record in screened.clean)))
+        self._values = values = sum(ranks.each(sum(_count(record.y) for record in screened.clean)))
         self._brief = values * start.n_parameters < BRIEF
         if guarded and values < AMPLE * start.n_parameters:
             with workers():
-                self._try_strengths(values, pinned=strength is not None)
+                self._try_strengths(pinned=strength is not None)
 
     def run(
         self,
@@ -131,20 +131,24 @@ class Refining:
             twin.disturbance.set(reflections=as_array(trained.plant.disturbance.reflections))
         errors, _ = _with_fitted_states(criterion_for(twin, pieces, clean), beta)
         charges = 0.0, 0.0
-        if self.guarded:
-            charges = START_CHARGE * (self._first or trained).effective, CHARGE * trained.effective
+        least_regularised = self._first or trained
+        if self.guarded and self._may_overfit(least_regularised):
+            charges = START_CHARGE * least_regularised.effective, CHARGE * trained.effective
         before = _expected_loss(errors, beta, charges[0])
         after = _expected_loss(trained.errors, beta, charges[1])
         if self._reliable and after <= before:
             return trained
         return trained._replace(plant=twin, errors=errors, refined=False)
 
-    def _try_strengths(self, values: int, pinned: bool) -> None:
+    def _may_overfit(self, trained: Trained) -> bool:
+        return CHARGE * trained.effective > OPTIMISM * self._values
+
+    def _try_strengths(self, pinned: bool) -> None:
         """Train under ever stronger priors, until two in a row are no better."""
         check = ShuffledRuns(self.start, self.screened.clean)
         first = self._first = self._best = self._train(self.strength)
         passed = {self.strength: first} if check.passes(first.plant) else {}
-        if not pinned and (not passed or CHARGE * first.effective > OPTIMISM * values):
+        if not pinned and (not passed or self._may_overfit(first)):
             for step, strength in enumerate(STRENGTHS[1:], 1):
                 trained = self._train(strength)
                 if check.passes(trained.plant):

@@ -299,12 +299,12 @@ class NARX(RegressorModel):
     def states_along(self, u: Tensor, y: Tensor) -> Tensor:
         if not len(self.shifts):
             return u[:, :0]
-        n, gain = self.warmup, self.predictor_gain()
-        if np.array_equal(gain, self.usual_gain()):
+        n, disturbance = self.warmup, self.disturbance
+        if not (len(disturbance.gain) or disturbance.with_plant):  # then states are measurements
             record = IOData(u=u, y=self._filled(u, y) if y.isnan().any() else y)
             return lagged(record, register(self.taps), slice(n, len(u))).to(u)
         first = as_array(self._state_after(u[None, :n], self._bridged_start(y)[None]))
-        correction = Correction(as_array(y[None, n:]), gain)
+        correction = Correction(as_array(y[None, n:]), self.predictor_gain())
         return u.new_tensor(
             self.transition().run(first, as_array(u[None, n:]), True, correction).path[0]
         )
