@@ -37,6 +37,11 @@ SLOW = (
     "import_no_heavy_library",
     "test_importing_loads_no_optional_library",
     # Many fits.
+    "tests/dynamics/test_disturbances.py",
+    "tests/dynamics/test_refinement.py",
+    "tests/export/test_estimator.py",
+    "tests/solvers/test_refined_iv.py",
+    "update.py",
     "tests/dynamics/test_awkward_data.py",
     "test_a_90_percent_band_covers",
     "test_with_no_settings_it_nears",
