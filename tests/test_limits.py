@@ -91,5 +91,5 @@ def test_too_many_parameters(quiet_trainer):
         quiet_trainer(1).fit(tsi.ARLA(net, "lm"), loader)
     with pytest.raises(SettingError, match="Pass lr="):
         quiet_trainer(1).fit(tsi.ARLA(net), loader)
-    with pytest.raises(SettingError, match="at most 64"):
-        tsi.StateSpace(65)
+    with pytest.raises(SettingError, match="at most 100"):
+        tsi.StateSpace(101)

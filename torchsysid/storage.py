@@ -21,8 +21,9 @@ from torchsysid.models.iv4 import IV4LSSVM
 from torchsysid.models.narx import NARX
 from torchsysid.models.regressor import RegressorModel
 from torchsysid.models.statespace import StateSpace
-from torchsysid.regressors.base import Regressor
+from torchsysid.regressors.base import FlatMap, Regressor
 from torchsysid.regressors.lssvm import LSSVM
+from torchsysid.regressors.modal import ModalNetwork
 from torchsysid.regressors.rbfn import RBFN
 from torchsysid.regressors.svr import SVR
 from torchsysid.support.codec import decode, encode
@@ -119,7 +120,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nd
     )
 
 
-def _consistent(model: RegressorModel | Regressor) -> bool:
+def _consistent(model: RegressorModel | FlatMap) -> bool:
     """Whether all sizes and indices agree. The compiled loops do not check their bounds."""
     if isinstance(model, RegressorModel):
         features, shifts, live, n_u, n_y, n_f = model.wiring()
@@ -130,13 +131,15 @@ def _consistent(model: RegressorModel | Regressor) -> bool:
             and all(0 <= i < n + n_u for i in features)
             and all(0 <= i < n + n_u + n_f for i in shifts)
             and (
-                not isinstance(model.regressor, Regressor)
+                not isinstance(model.regressor, FlatMap)
                 or (
                     _consistent(model.regressor)
                     and model.flat().linear.shape == (len(features), n_f)
                 )
             )
         )
+    if isinstance(model, ModalNetwork) and not _consistent(model.feedback):
+        return False
     flat = model.flat()
     (d, o), (atoms, widest), coordinates = (
         flat.linear.shape,

@@ -111,7 +111,7 @@ def test_the_table_explains_the_choice_and_the_report_compares_with_its_best_lin
 
 
 def test_pins_past_a_limit_are_refused(tanh_plant):
-    with pytest.raises(SettingError, match="at most 64"):
+    with pytest.raises(SettingError, match="at most 100"):
         tsi.identify(tanh_plant(), order=1000)
     with pytest.raises(DataError, match="reach 400 samples back"):
         tsi.identify(tanh_plant(), delay=400)

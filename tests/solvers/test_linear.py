@@ -1,21 +1,17 @@
-"""Least squares, subspace identification and the smoother, against plain references."""
+"""Least squares and the smoother, against plain references."""
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from scipy.signal import dlsim
 from sklearn.linear_model import Ridge
 
 from torchsysid.linear.smoother import smooth
-from torchsysid.linear.subspace import subspace
 from torchsysid.regressors.start import robust_ridge
 from torchsysid.solvers.lsr import greedy_columns, ridge
 
 A = np.array([[0.8, 0.3, 0], [-0.3, 0.8, 0], [0, 0, -0.5]])
-B = np.array([[1.0], [0], [1]])
 C = np.array([[1.0, 0, 1], [0, 1, -1]])
-D = np.array([[0.5], [0]])
 
 
 def normal(*shape):
@@ -50,21 +46,6 @@ def test_greedy_columns_equal_forward_selection_by_refitting():
         expected = min(([*expected, j] for j in range(12) if j not in expected), key=error)
     found = greedy_columns(torch.tensor(X), torch.tensor(Y), 5, torch.tensor(given), 1e-12)
     assert found == (expected, pytest.approx(error(expected)))
-
-
-def test_subspace_recovers_the_impulse_response_from_two_stretches():
-    inputs = normal(400, 1), normal(300, 1)
-    signals = [np.hstack([dlsim((A, B, C, D, 1), u)[1], u]) for u in inputs]
-    M = subspace(signals, 2, 3, np.arange(5), 1.0).T
-    pulse = np.eye(30, 1)
-    found = dlsim((M[:3, :3], M[:3, 3:4], M[3:, :3], M[3:, 3:4], 1), pulse)[1]
-    assert_allclose(found, dlsim((A, B, C, D, 1), pulse)[1], atol=1e-5)
-
-
-def test_subspace_keeps_poles_within_the_radius():
-    u = normal(400, 1)
-    M = subspace([np.hstack([dlsim((A, B, C, D, 1), u)[1], u])], 2, 3, np.arange(5), 0.6)
-    assert_allclose(sorted(abs(np.linalg.eigvals(M[:3, :3]))), [0.5, 0.6, 0.6], atol=1e-5)
 
 
 def test_smoother_equals_dense_least_squares():

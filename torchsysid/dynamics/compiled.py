@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from torchsysid.data.record import spans
 from torchsysid.dynamics.loops import adjoint_pass, rollout, sensitivity_pass
-from torchsysid.dynamics.stability import LinearPart
+from torchsysid.dynamics.stability import DensePart, LinearPart
 from torchsysid.dynamics.transition import NO_GAIN, Correction, JacobianRows, Run, Transition
 from torchsysid.dynamics.wiring import Equations, Wiring
 from torchsysid.regressors.base import Regressor
@@ -68,7 +68,7 @@ class CompiledTransition(Transition):
     @property
     def linear_part(self) -> LinearPart:
         first_column = layout(self.flat, self._free)[PARAMETERS.index("linear")]
-        return LinearPart(self.flat, self.wiring, int(first_column))
+        return DensePart(self.flat, self.wiring, int(first_column))
 
     def refreshed(self) -> Self:
         return type(self)(self.flat, self.equations, self.wiring)

@@ -4,13 +4,17 @@ Each works on a pool `[state, u, f]`, as `Wiring` describes. The flat form is ev
 loop. Any other equations are evaluated beforehand, and enter through their linearisation.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from torchsysid.dynamics.wiring import Wiring
+from torchsysid.linear.modal import DECAYED
 from torchsysid.regressors.compiled import (
     DX,
     F,
     Packed,
+    V,
     X,
     apply_logistic_weight,
     differentiate,
@@ -19,7 +23,15 @@ from torchsysid.regressors.compiled import (
 from torchsysid.support.jit import inline, jit
 
 LOST = 1e6  # an error, in standard deviations, from which a run is taken not to come back
-DECAYED = 1e-100  # smaller sensitivities are dropped, before they turn denormal and slow
+
+
+class Core(NamedTuple):
+    """A `ModalNetwork`'s matrices in physical units, and where `CORE` starts in a Jacobian row."""
+
+    rows: np.ndarray  # of A's sections
+    C: np.ndarray
+    channels: np.ndarray
+    starts: np.ndarray
 
 
 @inline
@@ -218,6 +230,118 @@ def sensitivity_pass(
             if len(gain) and not np.isnan(error):
                 _correct(pool, gain, o, error)
                 _correct_sensitivities(S, source, gain, o, error, wiring.live, starts[-1])
+
+
+@inline
+def _combine(target: np.ndarray, factors: np.ndarray, rows: np.ndarray) -> None:
+    """`target += factors @ rows`, four rows at a time."""
+    whole = len(factors) // 4 * 4
+    for j in range(0, whole, 4):
+        a, b, c, d = factors[j], factors[j + 1], factors[j + 2], factors[j + 3]
+        for p in range(len(target)):
+            target[p] += (
+                a * rows[j, p] + b * rows[j + 1, p] + c * rows[j + 2, p] + d * rows[j + 3, p]
+            )
+    for j in range(whole, len(factors)):
+        a = factors[j]
+        for p in range(len(target)):
+            target[p] += a * rows[j, p]
+
+
+@inline
+def _advance_sections(rows: np.ndarray, S: np.ndarray) -> None:
+    """`S = A S` on the live states, for an `A` in modal form."""
+    for i in range(0, len(rows) - 1, 2):
+        a, b, c, d = rows[i, 0], rows[i, 1], rows[i + 1, 0], rows[i + 1, 1]
+        for p in range(S.shape[1]):
+            first, second = S[i, p], S[i + 1, p]
+            if abs(first) + abs(second) < DECAYED:
+                first = second = 0.0
+            S[i, p], S[i + 1, p] = a * first + b * second, c * first + d * second
+    if len(rows) % 2:
+        i, a = len(rows) - 1, rows[-1, 0]
+        for p in range(S.shape[1]):
+            S[i, p] = a * S[i, p] if abs(S[i, p]) > DECAYED else 0.0
+
+
+@inline
+def _add_core_slopes(
+    core: Core, scale: np.ndarray, v: np.ndarray, w: np.ndarray, result: int, row: np.ndarray
+) -> None:
+    """Add one result's derivatives in the core's parameters, at features `v` and feedback `w`."""
+    n, gain = len(core.rows), scale[result]
+    if result < n and core.starts[0] >= 0:
+        at, mate = core.starts[0] + result * (len(v) - n + 3), result // 2 * 2 + 1
+        row[at] += gain * v[mate - 1]
+        row[at + 1] += gain * v[mate] if mate < n else 0.0
+        for j in range(n, len(v)):
+            row[at + 2 + j - n] += gain * v[j]
+        row[at + 2 + len(v) - n] += gain
+    if result >= n and core.starts[1] >= 0:
+        at = core.starts[1] + (result - n) * (len(v) + 1)
+        for j in range(len(v)):
+            row[at + j] += gain * v[j]
+        row[at + len(v)] += gain
+    if core.starts[2] >= 0:
+        for c in range(len(core.channels)):
+            row[core.starts[2] + c * len(scale) + result] += gain * w[c]
+
+
+@jit
+def modal_sensitivity_pass(
+    net: Packed,
+    work: np.ndarray,
+    core: Core,
+    feedback: Packed,
+    feedback_work: np.ndarray,
+    starts: np.ndarray,
+    wiring: Wiring,
+    pool: np.ndarray,
+    S: np.ndarray,
+    W: np.ndarray,
+    u: np.ndarray,
+    y: np.ndarray,
+    scale: np.ndarray,
+    beta: np.ndarray,
+    gain: np.ndarray,
+    J: np.ndarray,
+) -> None:
+    """`sensitivity_pass` for a modal core, at a cost that grows with the order and not its square.
+
+    `net` is the whole flat form. `starts` lays out the parameters of the `feedback`, and `W` takes
+    the derivatives of its channels.
+    """
+    n, live, n_u, n_y = len(wiring.shifts), wiring.live, wiring.n_u, wiring.n_y
+    v, w, result_scale = work[V, : len(wiring.features)], feedback_work[F], net.outputs[1]
+    into, first_output = core.channels.T.copy(), len(pool) - n_y
+    for k in range(len(u)):
+        for j in range(n_u):
+            pool[n + j] = u[k, j]
+        _advance(net, work, wiring, pool)
+        for j in range(len(v)):
+            feedback_work[X, j] = v[j]
+        evaluate(feedback, feedback_work)
+        for c in range(len(W)):
+            W[c] = 0.0
+            differentiate(feedback, feedback_work, c, starts, W, c)
+            _combine(W[c], feedback_work[DX, :live], S)
+        for o in range(n_y):
+            row = S[first_output + o]
+            row[:] = 0.0
+            _combine(row, core.C[o], S)
+            _combine(row, into[live + o], W)
+            _add_core_slopes(core, result_scale, v, w, live + o, row)
+        _advance_sections(core.rows, S)
+        for i in range(live):
+            _combine(S[i], into[i], W)
+            _add_core_slopes(core, result_scale, v, w, i, S[i])
+        for o in range(n_y):
+            source = first_output + o
+            error = y[k, o] - pool[source]
+            _fill_row(J, k * n_y + o, S, source, error, scale[o], beta[o])
+            if len(gain) and not np.isnan(error):
+                _correct(pool, gain, o, error)
+                _correct_sensitivities(S, source, gain, o, error, live, starts[-1])
 
 
 @jit

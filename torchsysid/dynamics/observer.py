@@ -86,13 +86,15 @@ def fit_state(
     if not len(y):
         return prior.examples[0]
     problem = _StateFit(transition, disturbance, prior, u, y)
+    if transition.is_linear:
+        return problem.minimum_from(prior.examples[0], problem.errors(prior.examples[:1])[0])[1]
     errors = problem.errors(prior.examples)
     nearly_squared = problem.costs(prior.examples, errors, np.array(100 * CUTOFF))
     # A nonlinear plant's cost has several minima: try on until one fits as well as it should.
     results = []
     for i in nearly_squared.argsort()[:STARTS]:
         results.append(problem.minimum_from(prior.examples[i], errors[i]))
-        if transition.is_linear or results[-1][0] < EXPECTED * y.size + transition.live:
+        if results[-1][0] < EXPECTED * y.size + transition.live:
             break
     return min(results, key=lambda result: result[0])[1]
 

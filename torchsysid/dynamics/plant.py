@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchsysid.data.record import IOData, Records, as_records
 from torchsysid.data.scaling import Scaling
@@ -196,3 +196,13 @@ class HiddenStatePlant(Plant):
     @abstractmethod
     def forget_states(self) -> Self:
         """Undo `learn_states`, and expect whitened states."""
+
+
+class NetworkPlant(HiddenStatePlant):
+    """One whose equations are a single network, which a start builds and may replace."""
+
+    regressor: nn.Module
+
+    @abstractmethod
+    def with_order(self, order: int) -> Self:
+        """A copy with another number of states. Its network has yet to be made to suit."""

@@ -117,6 +117,26 @@ class Transition(ABC):
         the derivatives in its entries, output by output, after those in the parameters.
         """
 
+    @property
+    def has_normal_matrix(self) -> bool:
+        """Whether `normal_matrix` works."""
+        return False
+
+    def normal_matrix(
+        self,
+        state: np.ndarray,
+        state_scale: np.ndarray,
+        output_scale: np.ndarray,
+        u: np.ndarray,
+        errors: np.ndarray,
+        weights: np.ndarray,
+    ) -> np.ndarray:
+        """`[J e]ᵀ W [J e]` of a free run, by a faster way than through the rows of `jacobian`.
+
+        The `errors` are over `output_scale`. They are finite: a missing one has no weight.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     def state_dict(self) -> dict[str, Tensor]:
         """Tensors from which `Plant.restored_transition` builds this one again."""

@@ -55,6 +55,17 @@ class Wiring(NamedTuple):
         shifts = np.r_[hidden + order + len(inputs.shifts) + n_u, order + inputs.shifts]
         return cls(np.r_[hidden, order + inputs.features], shifts, order, n_u, n_y, order + n_y)
 
+    def delayed_inputs(self, state: np.ndarray, u: np.ndarray) -> np.ndarray:
+        """The features that are inputs, at each sample of a run from `state` under `u`."""
+        columns = []
+        for source in self.features[self.features >= self.live]:
+            waiting = []  # the values that are under way, in the order of their arrival
+            while source < len(self.shifts):
+                waiting.append(state[source])
+                source = self.shifts[source]
+            columns.append(np.r_[waiting, u[:, source - len(self.shifts)]][: len(u)])
+        return np.array(columns).reshape(-1, len(u)).T
+
 
 def step(
     equations: Equations, features: Tensor, shifts: Tensor, n_y: int, state: Tensor, u: Tensor

@@ -12,12 +12,13 @@ from torchsysid.data.record import IOData, spans
 from torchsysid.dynamics.loops import LOST
 from torchsysid.dynamics.plant import Plant
 from torchsysid.dynamics.runs import guarded_run
-from torchsysid.dynamics.stability import LinearPart
+from torchsysid.dynamics.stability import STABLE, LinearPart
 from torchsysid.dynamics.transition import Transition
 from torchsysid.regressors.compiled import chunk_rows
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array
 from torchsysid.support.threads import spread
+from torchsysid.training.loss import logistic_weight
 from torchsysid.training.objective import Objective
 
 HEAD = 128  # the first samples of a piece, which show its quick response
@@ -71,7 +72,7 @@ class FreeRunCriterion(Objective):
 
         self._n_parameters = sum(parameter.numel() for parameter in self.parameters)
         self._linear: LinearPart | None = self.transition.linear_part if keep_stable else None
-        self._instability = np.zeros(0)  # how far each unstable pole lies outside the circle
+        self._instability = STABLE
         # A pole that would double a run costs several times as much as all the errors.
         longest = max(ranks.each(max(map(len, pieces), default=0)))
         self._stiffness = sum(ranks.each(len(self))) * min(longest, PENALISED_RUN) ** 2
@@ -85,8 +86,8 @@ class FreeRunCriterion(Objective):
         return self._joined([y for _, y in self.data])
 
     def residuals(self) -> Tensor:
-        transition = self.transition.refreshed()
         self._measure_instability()
+        transition = self.transition.refreshed()
         self.overflowed = False
         shaped = self._for_each_piece(lambda index: self._shaped(self._errors(transition, index)))
         return self._joined(list(shaped))
@@ -122,9 +123,8 @@ class FreeRunCriterion(Objective):
 
     def penalty(self, beta: Tensor) -> float:
         unusual = float(ranks.total(beta.new_tensor(np.square(self._offsets()).sum())))
-        unstable = (
-            self._stiffness * float(beta.mean()) * float(self._instability @ self._instability)
-        )
+        distances = self._instability.distances
+        unstable = self._stiffness * float(beta.mean()) * float(distances @ distances)
         return (_state_pull(beta) * unusual + unstable) / 2
 
     def normal_equations(self, beta: Tensor) -> tuple[Tensor, float]:
@@ -145,9 +145,8 @@ class FreeRunCriterion(Objective):
             spare += coupling[:, -1] @ response[:, -1] / 2
         self._linearized_at, self._responses = self.states, responses
 
-        if self._linear is not None and len(self._instability) and ranks.rank() == 0:
-            distances, slopes = self._linear.excess()
-            block = slice(self._linear.first_column, self._linear.first_column + slopes.shape[1])
+        if ranks.rank() == 0:
+            distances, slopes, block = self._instability
             total[block, block] += self._stiffness * float(beta.mean()) * slopes.T @ slopes
             total[-1, block] -= self._stiffness * float(beta.mean()) * distances @ slopes
         return torch.from_numpy(total).to(beta.device), spare
@@ -169,6 +168,14 @@ class FreeRunCriterion(Objective):
     def _gram(self, transition: Transition, beta: np.ndarray, index: int) -> np.ndarray:
         """`[J e]ᵀ W [J e]` of one piece, with columns for its initial state before the last."""
         (u, y), size = self.data[index], self._n_parameters
+        if transition.has_normal_matrix and self.directions is None:
+            errors, emphasis = self._errors(transition, index) / self.scale, np.ones_like(y)
+            emphasis[:HEAD] = self.emphasis
+            weights = np.nan_to_num(emphasis**2 * logistic_weight(emphasis * errors, beta))
+            scales = self.state_scale, self.scale
+            return transition.normal_matrix(
+                self.states[index], *scales, u, np.nan_to_num(errors), weights
+            )
         rows = transition.jacobian(self.states[index], self.state_scale, self.scale)
         total, head = 0.0, HEAD if (self.emphasis != 1).any() else 0
         for span in [*spans(head), *spans(len(u), chunk_rows(size, y.shape[1]), head)]:
@@ -184,7 +191,7 @@ class FreeRunCriterion(Objective):
 
     def _measure_instability(self) -> None:
         if self._linear is not None:
-            self._instability = self._linear.excess().distances
+            self._instability = self._linear.after_step()
 
     def _offsets(self) -> np.ndarray:
         """The live initial states, standardised."""

@@ -47,6 +47,7 @@ class RBFNRegressor(_Estimator):
         *,
         skip: bool = True,
         projection: bool | int = True,
+        tail: int = 0,
         scale: bool = True,
         C: float | None = None,
         epsilon: float | None = None,
@@ -61,7 +62,7 @@ class RBFNRegressor(_Estimator):
         self.n_centers, self.skip, self.projection, self.scale = n_centers, skip, projection, scale
         self.C, self.epsilon, self.width = C, epsilon, width
         self.optimizer, self.lr, self.epochs = optimizer, lr, epochs
-        self.robust, self.prior, self.seed = robust, prior, seed
+        self.tail, self.robust, self.prior, self.seed = tail, robust, prior, seed
 
 
 class SVRRegressor(_Estimator):

@@ -1,71 +1,136 @@
-"""A linear state-space model by subspace identification."""
+"""Linear state-space models by subspace identification, at a rate that suits the plant.
+
+The past is usually a row of delays. In an oversampled record, those span too short a time, and
+most states are spent above the excited band. So each delay is replaced by the all-pass filter
+`(1 - a q) / (q - a)`, which delays slow signals by `stretch = (1 + a) / (1 - a)` samples. That does
+what decimation would, but nothing is aliased, and the model converts back exactly.
+"""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
-MAX_ROWS = 6000
+from torchsysid.linear.modal import System
+from torchsysid.support.jit import jit
+
+ROWS, ROWS_PER_REGRESSOR = 6000, 40  # of the regression: the larger of the two is enough
+RIDGE = 1e-12  # of the signals' variance; noise-free or band-limited data make the past singular
+SETTLING = 1.2  # times the filters' delay, after which they have forgotten their start
+# Pure noise gives squared singular values of up to about 4 times its variance × regressors / rows.
+NOISE_MARGIN = 8
 
 
-def subspace(
-    signals: Sequence[np.ndarray], n_y: int, order: int, offsets: np.ndarray, radius: float
-) -> np.ndarray:
-    """Take as state the `order` functions of the past that best predict the future outputs.
+class Past:
+    """The covariance of the present sample and of up to `lags` past ones.
 
     Args:
-        signals: Standardised stretches of `[y, u]`, each longer than `2 * offsets[-1] + 2`.
+        signals: Standardised stretches of `[y, u]`, of which one is longer than `reach`.
         n_y: The number of outputs.
-        order: The number of states.
-        offsets: The samples that make up the future, from 0; the past is their mirror image.
-        radius: Poles beyond it are moved onto it.
-
-    Returns:
-        `M` such that `[x[k+1], y[k]] = [x[k], u[k], 1] @ M`, for states of unit covariance.
+        lags: The most that a model may be based on.
+        stretch: How many samples apart they are. Only with 1 is a model unbiased under feedback.
     """
-    reach = int(offsets[-1]) + 1
-    joined, edges = np.concatenate(signals), np.cumsum([0, *map(len, signals)])
-    times = np.concatenate([np.arange(a + reach, b - reach) for a, b in pairwise(edges)])
-    times = times[:: -(-len(times) // MAX_ROWS) | 1]
 
-    def around(at: np.ndarray, channels: slice) -> np.ndarray:
-        return joined[at, channels].reshape(len(times), -1)
+    def __init__(self, signals: Sequence[np.ndarray], n_y: int, lags: int, stretch: float) -> None:
+        self.n_y, self.channels = n_y, signals[0].shape[1]
+        self.pole = (stretch - 1) / (stretch + 1)
+        first, width = self.reach(lags, stretch), (lags + 1) * self.channels
+        usable = [signal for signal in signals if len(signal) > first]
+        available = sum(len(signal) - first for signal in usable)
+        step = available // max(ROWS, ROWS_PER_REGRESSOR * width) | 1  # odd, to miss a slow clock
+        sums, products, self.rows = np.zeros(width), np.zeros((width, width)), 0
+        for signal in usable:
+            rows = _delayed(signal, self.pole, lags, first, step).reshape(-1, width)
+            sums += rows.sum(0)
+            products += rows.T @ rows
+            self.rows += len(rows)
+        self.covariance = products / self.rows - np.outer(sums, sums) / self.rows**2
 
-    past, next_past = (around(times[:, None] - lag - offsets, slice(None)) for lag in (1, 0))
-    centre, ones = past.mean(0), np.ones((len(times), 1))
-    past, next_past = past - centre, next_past - centre
+    @staticmethod
+    def reach(lags: int, stretch: float) -> int:
+        """How many samples go by before the first row."""
+        return lags if stretch == 1 else int(SETTLING * (lags + 3) * stretch)
 
-    if reach == len(offsets):  # iterating an ARX model stays unbiased under feedback
-        present = np.hstack([past, joined[times, n_y:], ones])
-        predictor = _iterated(_regress(present, joined[times, :n_y])[: past.shape[1]], reach)
-    else:
-        future_y, future_u = (
-            around(times[:, None] + offsets, s) for s in (slice(n_y), slice(n_y, None))
-        )
-        predictor = _regress(np.hstack([past, future_u, ones]), future_y)[: past.shape[1]]
-    leading = np.linalg.svd(past @ predictor, full_matrices=False)[2][:order]
-    to_state = np.zeros((past.shape[1], order))
-    to_state[:, : len(leading)] = predictor @ leading.T
-    to_state /= (spread := (past @ to_state).std(0)) + 1e-9 * spread.max() + 1e-100
 
-    now = np.hstack([past @ to_state, joined[times, n_y:], ones])
-    M = _regress(now, np.hstack([next_past @ to_state, joined[times, :n_y]]))
-    poles, modes = np.linalg.eig(M[:order, :order])
-    if np.abs(poles).max() > radius:
-        poles *= radius / np.maximum(np.abs(poles), radius)
-        M[:order, :order] = (modes * poles @ np.linalg.pinv(modes)).real
-    return M
+class Subspace:
+    """The functions of the last `lags` samples that best predict as many future outputs.
+
+    The prediction is that of an ARX model, iterated without further input.
+
+    Attributes:
+        order: The number of singular values that stand out from the noise.
+    """
+
+    def __init__(self, past: Past, lags: int) -> None:
+        self._past, n_y, channels = past, past.n_y, past.channels
+        size = (lags + 1) * channels
+        covariance = self._covariance = past.covariance[:size, :size]
+        arx = _solve(covariance[n_y:, n_y:], covariance[n_y:, :n_y])
+        innovations = (covariance[:n_y, :n_y] - covariance[:n_y, n_y:] @ arx).diagonal()
+        predictor = _iterated(arx[channels - n_y :], lags)
+        variances, axes = np.linalg.eigh(predictor.T @ covariance[channels:, channels:] @ predictor)
+        variances, axes = variances[::-1], axes[:, ::-1]
+        rounding = RIDGE * abs(variances[0]) + 1e-100
+        self._to_state = predictor @ axes / np.sqrt(variances.clip(0) + rounding)
+        noise = NOISE_MARGIN * max(innovations.max(), 0) * size / past.rows
+        self.order = int((variances > noise + rounding).sum())
+
+    def system(self, order: int) -> System:
+        """Of the leading `order` functions as states, at the data's own rate, and with no level."""
+        n_y, channels = self._past.n_y, self._past.channels
+        to_state, present = self._to_state[:, :order], np.eye(len(self._covariance), channels)
+        nothing = np.zeros((channels, order))
+        given = np.c_[np.r_[nothing, to_state], present[:, n_y:]]
+        wanted = np.c_[np.r_[to_state, nothing], present[:, :n_y]]
+        weighted = given.T @ self._covariance
+        matrix = np.pad(_solve(weighted @ given, weighted @ wanted).T, ((0, 0), (0, 1)))
+        (A, B), (C, D) = (np.hsplit(rows, [order]) for rows in np.vsplit(matrix, [order]))
+        return _unstretched(System(A, B, C, D), self._past.pole)
+
+
+def _unstretched(system: System, a: float) -> System:
+    """From the shift `(q - a) / (1 - a q)` to `q`."""
+    A, B, C, D = system
+    identity = np.eye(system.order)
+    inverse = np.linalg.inv(identity + a * A)
+    A = (A + a * identity) @ inverse
+    return System(A, B - a * A @ B, C @ inverse, D - a * C @ inverse @ B)
 
 
 def _iterated(arx: np.ndarray, lags: int) -> np.ndarray:
     """The map from the past to the next `lags` outputs of an ARX model, with no further input."""
-    past, channels, outputs = np.eye(len(arx)), len(arx) // lags, []
-    for _ in range(lags):
-        outputs.append(past @ arx)
-        newest = np.pad(outputs[-1], ((0, 0), (0, channels - arx.shape[1])))
-        past = np.hstack([newest, past[:, :-channels]])
-    return np.hstack(outputs)
+    size, n_y = arx.shape
+    channels = size // lags
+    of_outputs = arx.reshape(lags, channels, n_y)[::-1, :n_y].reshape(-1, n_y)  # the oldest first
+    outputs = np.zeros((size, lags * n_y))
+    for step in range(lags):
+        done = step * n_y
+        new = outputs[:, :done] @ of_outputs[len(of_outputs) - done :]
+        new[: size - step * channels] += arx[step * channels :]
+        outputs[:, done : done + n_y] = new
+    return outputs
 
 
-def _regress(A: np.ndarray, Y: np.ndarray) -> np.ndarray:
-    return np.linalg.solve(A.T @ A + 1e-12 * len(A) * np.eye(A.shape[1]), A.T @ Y)
+def _solve(covariance: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(covariance + RIDGE * np.eye(len(covariance)), right)
+
+
+@jit
+def _delayed(signal: np.ndarray, a: float, lags: int, first: int, step: int) -> np.ndarray:
+    """`(rows, lags + 1, channels)`: the signal after each all-pass filter, at every `step`.
+
+    A low-pass filter comes before them, so that white noise stays white from lag to lag.
+    """
+    channels = signal.shape[1]
+    rows = np.empty(((len(signal) - first + step - 1) // step, lags + 1, channels))
+    now, before = np.empty((lags + 1, channels)), np.empty((lags + 1, channels))
+    before[:] = signal[0]
+    for k in range(len(signal)):
+        for c in range(channels):
+            now[0, c] = a * before[0, c] + (1 - a) * signal[k, c]
+        for lag in range(lags):
+            for c in range(channels):
+                now[lag + 1, c] = before[lag, c] + a * (before[lag + 1, c] - now[lag, c])
+        if k >= first and (k - first) % step == 0:
+            rows[(k - first) // step] = now
+        now, before = before, now
+    return rows

@@ -109,15 +109,16 @@ class FittedPlant(Plant):
         sides = [Scaling.of([getattr(r, side) for r in records], pooled=True) for side in "yu"]
         self.put("mean", torch.cat([side.shift for side in sides]))
         self.put("std", torch.cat([side.scale for side in sides]))
-        self.put("features", torch.from_numpy(wiring.features).to(first.y.device))
-        self.put("shifts", torch.from_numpy(wiring.shifts).to(first.y.device))
+        self._wire(wiring)
         self.disturbance = Disturbance().to(first.y.device)
         dt = next((record.dt for record in records if record.dt), None)
-        self._channels, self._live = (
-            Channels(first.input_names, first.output_names, dt),
-            wiring.live,
-        )
+        self._channels = Channels(first.input_names, first.output_names, dt)
         self.fit_info, self.provenance = ModelInfo(), Provenance()
+
+    def _wire(self, wiring: Wiring) -> None:
+        self.put("features", torch.from_numpy(wiring.features).to(self.mean.device))
+        self.put("shifts", torch.from_numpy(wiring.shifts).to(self.mean.device))
+        self._live = wiring.live
 
     @contextmanager
     def _unchanged_on_failure(self) -> Iterator[None]:

@@ -19,7 +19,7 @@ from torchsysid.dynamics import observer
 from torchsysid.dynamics.disturbance import require_order
 from torchsysid.dynamics.observer import WINDOW, Record, StatePrior
 from torchsysid.dynamics.plant import HiddenStatePlant
-from torchsysid.dynamics.transition import Correction, Run, Transition
+from torchsysid.dynamics.transition import Correction, Transition
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import DataError, SettingError
 from torchsysid.estimation.disturbances import train_with_disturbances
@@ -31,7 +31,7 @@ from torchsysid.support.checks import as_array, require_count
 
 FIRST_NOISE = 0.1  # of the outputs' spread, until a run has shown the size of its errors
 STARTING_WINDOW = 4 * WINDOW  # samples from which a training piece's first state is guessed
-OBSERVED, OBSERVED_PIECE = 8192, 2048  # training samples on which the observer is tuned
+OBSERVED_PIECES, OBSERVED_PIECE = 4, 2048  # of the training data, on which the observer is tuned
 
 
 class HiddenStateModel(DynamicModel, HiddenStatePlant):
@@ -158,6 +158,11 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
         waiting = as_array(u)[np.array(times)[:, None] - lags, channels]
         return self.mean.new_tensor(np.c_[x, waiting])
 
+    @property
+    def fitting_window(self) -> int:
+        """The most samples that a first state is fitted to, before the observer takes over."""
+        return WINDOW
+
     def usual_gain(self) -> np.ndarray:
         return as_array(self.gain)
 
@@ -167,7 +172,7 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
     def starting_states(self, pieces: Sequence[IOData]) -> Tensor:
         transition, prior, states = self._undelayed(), self._state_prior(), []
         for piece in pieces:
-            head = piece[: self.lead_in + STARTING_WINDOW]
+            head = piece[: self.lead_in + max(STARTING_WINDOW, self.fitting_window)]
             x = observer.fit_state(
                 transition, self.disturbance, prior, *self.aligned(head.u, head.y)
             )
@@ -189,34 +194,36 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
     ) -> tuple[Tensor, np.ndarray | None]:
         """`track` at each of the ascending `times`, from the samples before it.
 
-        Up to `WINDOW` samples, the first state is fitted to them. Then the observer takes over.
+        Up to `WINDOW` samples, the first state is fitted to them. Then the observer takes over,
+        but the fit is repeated each time that the samples have doubled, up to `fitting_window`.
         """
         if outputs[: times[-1]].isnan().all():
             raise DataError("The outputs hold no measured sample to estimate the state from.")
         transition, prior = self._undelayed(), self._state_prior()
         (u, y), lengths = self.aligned(inputs, outputs), np.array(times) - self.lead_in
 
-        def fitted(n: int) -> Run:
-            first = observer.fit_state(transition, self.disturbance, prior, u[:n], y[:n])
-            correction = self.disturbance.correction(y[None, :n])
-            return transition.run(first[None], u[None, :n], False, correction)
-
-        early = [fitted(n) for n in lengths[lengths < WINDOW]]
-        states = [run.state for run in early]
-        modelled, later = [run.y[0] for run in early], lengths[len(early) :]
-        if len(later):
-            head, correction = fitted(WINDOW), Correction(y[None, WINDOW:], self.predictor_gain())
-            rest = transition.run(head.state, u[None, WINDOW:], True, correction)
-            states.append(np.r_[rest.path[0], rest.state][later - WINDOW])
-            modelled.append(np.r_[head.y[0], rest.y[0]])
-        full_states = self._with_waiting_inputs(np.concatenate(states), inputs, times)
-        if not self.disturbance.with_plant:
-            return full_states, None
-        # Each state goes with the disturbance that its own run leaves, as the two are confounded.
+        fits = WINDOW * 2 ** np.arange(int(np.log2(self.fitting_window / WINDOW)) + 1)
+        last_fit = np.where(
+            lengths < WINDOW, lengths, fits[np.searchsorted(fits, lengths, "right") - 1]
+        )
         arma, unmeasured = self.disturbance.arma(), np.full((1, self.n_y), np.nan)
-        along = [arma.states(np.r_[y[: len(run)] - run, unmeasured]) for run in modelled]
-        picks = [z[-1:] for z in along[: len(early)]] + [z[later] for z in along[len(early) :]]
-        return full_states, np.concatenate(picks)
+        states, disturbances = [], []
+        for n in np.unique(last_fit):
+            wanted = lengths[last_fit == n]
+            first = observer.fit_state(transition, self.disturbance, prior, u[:n], y[:n])
+            head = transition.run(
+                first[None], u[None, :n], False, self.disturbance.correction(y[None, :n])
+            )
+            later = slice(n, wanted[-1])
+            correction = Correction(y[None, later], self.predictor_gain())
+            rest = transition.run(head.state, u[None, later], True, correction)
+            states.append(np.r_[rest.path[0], rest.state][wanted - n])
+            if self.disturbance.with_plant:
+                # A state goes with the disturbance that its own run leaves: the two are confounded.
+                errors = y[: wanted[-1]] - np.r_[head.y[0], rest.y[0]]
+                disturbances.append(arma.states(np.r_[errors, unmeasured])[wanted])
+        full_states = self._with_waiting_inputs(np.concatenate(states), inputs, times)
+        return full_states, np.concatenate(disturbances) if disturbances else None
 
     @torch.no_grad()
     def learn_states(self, pieces: Sequence[IOData], starts: np.ndarray | None = None) -> Self:
@@ -242,7 +249,10 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
 
     @torch.no_grad()
     def trained_on(self, records: Sequence[IOData], **info: Any) -> Self:
-        runs = self._learn_states(cut(records, self.lead_in, OBSERVED_PIECE, OBSERVED), None)
+        length = max(OBSERVED_PIECE, self.fitting_window)
+        runs = self._learn_states(
+            cut(records, self.lead_in, length, OBSERVED_PIECES * length), None
+        )
         if runs is not None and not self.disturbance.with_plant:
             self.put("gain", self.mean.new_tensor(runs.observer_gain(self.mean)))
         return super().trained_on(records, **info)

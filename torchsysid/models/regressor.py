@@ -16,9 +16,11 @@ from torchsysid.dynamics.transition import Transition
 from torchsysid.dynamics.wiring import Equations, Wiring
 from torchsysid.errors import SettingError
 from torchsysid.models.base import DynamicModel
-from torchsysid.regressors.base import Regressor, require_precision
+from torchsysid.regressors.base import FlatMap, require_precision
 from torchsysid.regressors.flat import Flat
+from torchsysid.regressors.modal import ModalNetwork
 from torchsysid.regressors.rbfn import RBFN
+from torchsysid.regressors.tail import gaussians, tail_degree
 from torchsysid.support.devices import without_autocast
 from torchsysid.support.module import package_class
 from torchsysid.training.prior import Prior
@@ -50,17 +52,17 @@ class RegressorModel(DynamicModel):
     @property
     def built_in(self) -> bool:
         """Whether the regressor has a flat form, as compiled runs and exports need."""
-        return isinstance(self.regressor, Regressor) and self.regressor.built_in
+        return isinstance(self.regressor, FlatMap) and self.regressor.built_in
 
     @property
     def compilable(self) -> bool:
         """Whether compiled loops may run it. They would skip the regressor's hooks."""
-        return isinstance(self.regressor, Regressor) and self.regressor.compilable
+        return isinstance(self.regressor, FlatMap) and self.regressor.compilable
 
     def flat(self) -> Flat:
         """The regressor's flat form, between physical units."""
         self.require_fitted()
-        flat = self.regressor.flat() if isinstance(self.regressor, Regressor) else None
+        flat = self.regressor.flat() if isinstance(self.regressor, FlatMap) else None
         if flat is None or not self.built_in:
             raise SettingError(
                 "This needs an RBFN, LSSVM or SVR as regressor, not "
@@ -85,10 +87,10 @@ class RegressorModel(DynamicModel):
         return max(100 * torch.finfo(dtype).eps, 4 * cancellation)
 
     def _has_form(self) -> bool:
-        return self.fitted and isinstance(self.regressor, Regressor) and self.regressor.fitted
+        return self.fitted and isinstance(self.regressor, FlatMap) and self.regressor.fitted
 
     def _form(self) -> Flat:
-        assert isinstance(self.regressor, Regressor)
+        assert isinstance(self.regressor, FlatMap)
         return self.regressor.form().within(*self.regressor_units())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -98,7 +100,7 @@ class RegressorModel(DynamicModel):
 
     @torch.no_grad()
     def shift_outputs(self, offsets: np.ndarray) -> None:
-        if not isinstance(self.regressor, Regressor):
+        if not isinstance(self.regressor, FlatMap):
             return
         features, results = self.regressor_units()
         of_states = np.zeros(len(self.shifts) + self.n_u)  # past outputs move with the present one
@@ -110,10 +112,10 @@ class RegressorModel(DynamicModel):
 
     @property
     def stable_if_linear_part_is(self) -> bool:
-        return isinstance(self.regressor, RBFN)
+        return isinstance(self.regressor, RBFN | ModalNetwork)
 
     def parameter_prior(self, records: Sequence[IOData], strength: float) -> Prior:
-        if isinstance(self.regressor, RBFN) and self.built_in:
+        if isinstance(self.regressor, RBFN | ModalNetwork) and self.built_in:
             return self.regressor.parameter_prior(strength)
         return super().parameter_prior(records, strength)
 
@@ -122,7 +124,12 @@ class RegressorModel(DynamicModel):
 
     def _regressor_kind(self) -> str:
         kind = type(self.regressor).__name__
-        if not (isinstance(self.regressor, Regressor) and self.built_in):
+        if not (isinstance(self.regressor, FlatMap) and self.built_in):
             return kind
-        centers = len(self.regressor.weights)
-        return f"{kind} with {centers} centres" if centers else "linear"
+        form = self.regressor.form()
+        if not len(form.weights):
+            return "linear"
+        if not isinstance(self.regressor, RBFN | ModalNetwork):
+            return f"{kind} with {len(form.weights)} centres"
+        tail = f" and a tail of degree {tail_degree(form)}" if tail_degree(form) else ""
+        return f"RBFN with {gaussians(form)} centres{tail}"

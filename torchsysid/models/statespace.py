@@ -1,44 +1,67 @@
-"""A state-space model whose transition and output maps are one RBFN."""
+"""A state-space model: a linear core, and an RBFN for what is not linear."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
+from torchsysid.dynamics.modal import ModalTransition, Units
+from torchsysid.dynamics.observer import WINDOW
+from torchsysid.dynamics.plant import NetworkPlant
+from torchsysid.dynamics.transition import Transition
+from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import SettingError
+from torchsysid.estimation.centers import Shape
 from torchsysid.estimation.disturbances import train_with_disturbances
-from torchsysid.estimation.resizing import usable_features
+from torchsysid.estimation.resizing import network_of, usable_features
 from torchsysid.estimation.starts import best_start
+from torchsysid.linear import modal
+from torchsysid.linear.fitting import LOW_ORDER, MAX_ORDER
 from torchsysid.models.hidden import HiddenStateModel
 from torchsysid.models.regressor import RegressorModel
 from torchsysid.regressors.flat import PARAMETERS
+from torchsysid.regressors.modal import ModalNetwork
 from torchsysid.regressors.rbfn import RBFN
 from torchsysid.regressors.resizing import add_filter_state
 from torchsysid.regressors.start import require_centers
+from torchsysid.regressors.tail import gaussians, require_tail, tail_degree
 from torchsysid.support import ranks
 from torchsysid.support.checks import require_count, require_positive
 from torchsysid.training.objective import flatten
 from torchsysid.training.prior import Prior
 
-MAX_ORDER = 64
+DENSE_ORDER = 12  # the highest at which an RBFN with a result for every equation is affordable
+USUAL_CHANNELS = 3  # above it; a structure has few nonlinear parts
+# The projections of the nonlinear starts: with channels; else for one input and output, or more.
+FED_BACK_PROJECTIONS: tuple[int, ...] = (2, 3)
+SISO_PROJECTIONS, MIMO_PROJECTIONS = (1, 2, 3, 1, 2, 1), (1, 2, 3, 4, 6, 8)
+LONGEST_WINDOW = 4096  # samples that a state is fitted to; enough to tell close modes apart
 
 
-class StateSpace(RegressorModel, HiddenStateModel):
-    """`(x[k+1], y[k]) = RBFN(x[k], u[k])`; the RBFN's linear term is the usual A, B, C, D.
+class StateSpace(RegressorModel, HiddenStateModel, NetworkPlant):
+    """`x[k+1] = A x[k] + B u[k] + f(x[k], u[k])` and `y[k] = C x[k] + D u[k] + g(x[k], u[k])`.
+
+    One RBFN gives `f` and `g`. At a low order it has a result for every equation. At a high one
+    `A` is in modal form, and the RBFN is fed back through a few `channels`.
 
     `fit` starts from a stable linear model, takes centres from an SVR on what that leaves
     unexplained, and trains on the free-run error. The linear part is kept stable, up to
-    integrators, and the Gaussians are bounded, so the model does not diverge.
+    integrators, and the Gaussians are bounded, so only a `tail` can make the model diverge.
 
     Args:
         order: The number of states.
         n_centers: The most centres; with 0 the model is linear.
         projection: The number of directions in which it is nonlinear; by default the best of
             1 to 3 on the training data, or of up to 8 if there are several inputs or outputs.
+        channels: Their number. By default there are 3 above order 12, and a result for
+            every equation up to it.
+        tail: As in `RBFN`.
         delay: The dead time in samples, of all inputs or of each. It lengthens `warmup`.
         integrator: Whether the last state is a pure integrator, on which no state and no
             nonlinearity depends: a position, say, when the forces depend on speed alone.
@@ -48,7 +71,7 @@ class StateSpace(RegressorModel, HiddenStateModel):
         despike: As in `NARX`.
     """
 
-    regressor: RBFN
+    regressor: RBFN | ModalNetwork
 
     def __init__(
         self,
@@ -56,6 +79,8 @@ class StateSpace(RegressorModel, HiddenStateModel):
         n_centers: int = 12,
         *,
         projection: int | None = None,
+        channels: int | None = None,
+        tail: int = 0,
         delay: int | Sequence[int] = 0,
         integrator: bool = False,
         epochs: int | None = None,
@@ -65,13 +90,18 @@ class StateSpace(RegressorModel, HiddenStateModel):
     ) -> None:
         super().__init__(order, delay, despike)
         require_count("projection", projection)
+        require_count("channels", channels)
         require_count("epochs", epochs)
+        require_tail(tail)
         require_count("n_centers", n_centers, least=0)
         require_count("seed", seed, least=0)
         require_positive("prior", prior, or_zero=True)
         if order > MAX_ORDER:
             raise SettingError(f"order must be at most {MAX_ORDER}, got {order}.")
+        if channels and integrator:
+            raise SettingError("A model with an integrator has no channels. Leave one of them out.")
         self.regressor = RBFN()
+        self.channels, self.tail = channels, tail
         self.n_centers, self.projection, self.integrator = n_centers, projection, bool(integrator)
         self.epochs, self.prior, self.seed = epochs, prior, seed
 
@@ -79,19 +109,75 @@ class StateSpace(RegressorModel, HiddenStateModel):
         require_centers(self.n_centers, sum(ranks.each(sum(map(len, records)))))
         blank = StateSpace(**StateSpace.settings(self)).bind(records).cpu()
         train_with_disturbances(blank, noise)
-        start, simulated = best_start(
-            blank, records, self.n_centers, self.projection, self.prior, self.seed
-        )
+        start, simulated = best_start(blank, records, blank._shapes(), self.prior, self.seed)
         names, device = (blank.input_names, blank.output_names), records[0].y.device
         simulated = [record.rename(*names).to(device) for record in simulated]
         on_last_rank = ranks.rank() == len(ranks.each(None)) - 1  # they must count only once
         return start.to(device), simulated if on_last_rank else []  # type: ignore[return-value]
 
+    def _shapes(self) -> list[Shape]:
+        """Those of the starts that `fit` compares."""
+        if not self.n_centers and not self.tail:
+            return []
+        fed_back = self.order > DENSE_ORDER and not self.integrator
+        channels = self.channels or (USUAL_CHANNELS if fed_back else 0)
+        if channels:
+            sizes = FED_BACK_PROJECTIONS
+        else:
+            sizes = SISO_PROJECTIONS if self.n_u + self.n_y <= 2 else MIMO_PROJECTIONS
+        return [Shape(self.n_centers, self.projection or n, channels, self.tail) for n in sizes]
+
     def with_settings_of_fit(self, prior: float, despike: bool) -> Self:
-        centers, directions = len(self.regressor.centers), self.regressor.projection.shape[1]
+        flat, net = self.regressor.flat(), self.regressor
         return self.rebuilt(
-            n_centers=centers, projection=directions or None, prior=prior, despike=despike
+            n_centers=gaussians(flat),
+            projection=flat.projection.shape[1] or None,
+            channels=(len(net.channels) or None) if isinstance(net, ModalNetwork) else None,
+            tail=tail_degree(flat),
+            prior=prior,
+            despike=despike,
         )
+
+    def with_order(self, order: int) -> Self:
+        other = copy.deepcopy(self)
+        other.order = order
+        other._wire(Wiring.state_space(order, self.dead_times, self.n_y))
+        return other.forget_states()
+
+    def export_facts(self) -> dict[str, Any]:
+        modal_form = isinstance(self.regressor, ModalNetwork)
+        return super().export_facts() | ({"modal": True} if modal_form else {})
+
+    def import_facts(self, facts: dict[str, Any]) -> None:
+        super().import_facts(facts)
+        if ("modal" in facts) != isinstance(self.regressor, ModalNetwork):
+            self.regressor = (ModalNetwork() if "modal" in facts else RBFN()).to(self.mean.device)
+
+    def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        return HiddenStateModel.structure(self, facts)  # either network will do
+
+    @torch.inference_mode(False)
+    def _transition(self, wiring: Wiring) -> Transition:
+        if isinstance(self.regressor, ModalNetwork) and self.compilable:
+            units = Units(*self.regressor_units())
+            return ModalTransition(self.regressor, units, self.equations(), wiring)
+        return super()._transition(wiring)
+
+    def restored_transition(self, state: dict[str, Tensor]) -> Transition:
+        if "state_rows" not in state:
+            return super().restored_transition(state)
+        twin = copy.deepcopy(self).cpu().double()
+        twin.regressor = ModalNetwork()
+        twin.regressor.load_state_dict(state)
+        return twin.transition()
+
+    @property
+    def fitting_window(self) -> int:
+        """Many modes that ring for long take more samples to be told apart."""
+        if self.order <= LOW_ORDER or not isinstance(self.regressor, ModalNetwork):
+            return WINDOW
+        typical_radius = np.quantile(modal.radii(modal.block_rows(self.regressor.core().A)), 0.75)
+        return int(np.clip(1 / max(1 - typical_radius, 1e-9), WINDOW, LONGEST_WINDOW))
 
     def regressor_units(self) -> tuple[Scaling, Scaling]:
         return self._after_states(slice(self.n_y, None)), self._after_states(slice(self.n_y))
@@ -102,6 +188,8 @@ class StateSpace(RegressorModel, HiddenStateModel):
     def parameter_prior(self, records: Sequence[IOData], strength: float) -> Prior:
         """The RBFN's prior, and that a state left to itself fades at its typical speed."""
         net, n = self.regressor, self.order
+        if isinstance(net, ModalNetwork):
+            return net.parameter_prior(strength)
         fading = torch.zeros_like(net.linear)
         fading.diagonal()[:n] = 1 / net.y_scale[:n] - 1
         if not self.integrator:
@@ -120,18 +208,12 @@ class StateSpace(RegressorModel, HiddenStateModel):
         if linear is not None:
             linear.trim_poles()
 
-    def with_another_state(
-        self, records: Sequence[IOData], rng: np.random.Generator
-    ) -> "StateSpace":
-        """A model of the next order that runs like this one, which it takes the RBFN from."""
-        add_filter_state(self.regressor, usable_features(self), rng)
-        settings: dict[str, Any] = self.settings() | {"order": self.order + 1}
-        larger = StateSpace(**settings).bind(records)
-        larger.regressor, larger.disturbance = self.regressor, self.disturbance
+    def with_another_state(self, rng: np.random.Generator) -> Self:
+        """A model of the next order that runs like this one, whose RBFN gives every equation."""
+        larger = self.with_order(self.order + 1)
+        add_filter_state(network_of(larger), usable_features(self), rng)
         if self.disturbance.unstable:
             larger.disturbance.put("gain", pad(self.disturbance.gain, (1, 0)))
         larger.put("examples", pad(self.examples, (1, 0)))
         larger.put("precision", torch.block_diag(self.precision.new_ones(1, 1), self.precision))
-        for name in ("noise", "mean", "std"):
-            larger.put(name, getattr(self, name))
         return larger

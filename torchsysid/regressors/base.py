@@ -1,5 +1,6 @@
 """What RBFN, SVR and LSSVM share: they store a flat form and evaluate it."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, Self
 
@@ -21,8 +22,74 @@ LEAST_ROWS = 64  # in a block; with fewer, the calls cost more than the arithmet
 _SCALINGS = ("x_shift", "x_scale", "y_shift", "y_scale")
 
 
-class Regressor(FittedModule):
-    """A static map from `(..., features)` to `(..., outputs)`.
+class FlatMap(FittedModule):
+    """A static map from `(..., features)` to `(..., outputs)`, whose formula is a flat form."""
+
+    x_shift: Tensor
+    x_scale: Tensor
+    y_shift: Tensor
+    y_scale: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in _SCALINGS:
+            self.put(name, torch.zeros(0, dtype=torch.float64))
+
+    def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        return {"class": package_class(self)}
+
+    @property
+    @abstractmethod
+    def fitted(self) -> bool:
+        """Whether it can be evaluated."""
+
+    @abstractmethod
+    def form(self) -> Flat:
+        """The stored tensors as a function that torch evaluates."""
+
+    @abstractmethod
+    def free_parameters(self) -> dict[str, Tensor]:
+        """The parameters that training may change, in the order of a Jacobian's columns."""
+
+    @property
+    def built_in(self) -> bool:
+        """Whether the flat form is this module's formula."""
+        return type(self).forward.__module__.startswith("torchsysid.")
+
+    @property
+    def compilable(self) -> bool:
+        """Whether compiled code may stand in for calling this module."""
+        return self.built_in and not has_hooks(self)
+
+    def flat(self) -> Flat:
+        """The flat form, for compiled code and exports. It shares this module's tensors."""
+        return self.form()
+
+    def forward(self, X: Any) -> Tensor:
+        """Evaluate at `(..., features)` points."""
+        form = self.form()
+        return self._evaluate(form, X, len(form.weights))
+
+    def _evaluate(self, formula: Callable[[Tensor], Tensor], X: Any, atoms: int) -> Tensor:
+        """Check the points `X`, and apply `formula` to as many at a time as the cache holds."""
+        X = as_tensor(X, "X", self.x_shift)
+        if X.ndim == 0 or X.shape[-1] != len(self.x_shift):
+            raise DataError(f"X must be (..., {len(self.x_shift)}), got {tuple(X.shape)}.")
+        values = GPU_BLOCK if X.is_cuda else CPU_BLOCK
+        size = max(LEAST_ROWS, values // max(atoms, 1))
+        if torch.compiler.is_compiling() or X.numel() <= size * X.shape[-1]:
+            return formula(X)
+        blocks = [formula(block) for block in X.flatten(0, -2).split(size)]
+        return torch.cat(blocks).unflatten(0, X.shape[:-1])
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        if self.fitted:
+            require_precision(self.form, self.x_shift, fn)
+        return super()._apply(fn, recurse)
+
+
+class Regressor(FlatMap):
+    """A map that is fitted to rows of features and outputs.
 
     The tensors of `Flat` are attributes; those that training may change are parameters.
 
@@ -31,10 +98,6 @@ class Regressor(FittedModule):
         fit_info: How the last fit went, as an `info_type`. `info` shows it as a dict.
     """
 
-    x_shift: Tensor
-    x_scale: Tensor
-    y_shift: Tensor
-    y_scale: Tensor
     bias: Tensor
     linear: Tensor
     weights: Tensor
@@ -47,7 +110,7 @@ class Regressor(FittedModule):
 
     def __init__(self) -> None:
         super().__init__()
-        for name in _SCALINGS + PARAMETERS:
+        for name in PARAMETERS:
             self.put(name, torch.zeros(0, dtype=torch.float64))
         self.groups: tuple[Group, ...] | None = None
         self.fit_info: FitInfo | None = None
@@ -64,16 +127,12 @@ class Regressor(FittedModule):
         self.groups = tuple(map(Group.from_saved, facts["groups"])) if "groups" in facts else None
         self.fit_info = self.info_type(**facts["info"]) if "info" in facts else None
 
-    def structure(self, facts: Mapping[str, Any]) -> dict[str, Any]:
-        return {"class": package_class(self)}
-
     def fit_rows(self, rows: Rows, **options: Any) -> Self:
         """`fit` on rows that are served a block at a time."""
         raise NotImplementedError
 
     @property
     def fitted(self) -> bool:
-        """Whether the regressor can be evaluated."""
         return self.groups is not None
 
     @property
@@ -81,22 +140,7 @@ class Regressor(FittedModule):
         """How the last fit went: a copy of `fit_info`, as a dict."""
         return {} if self.fit_info is None else self.fit_info.as_dict()
 
-    @property
-    def built_in(self) -> bool:
-        """Whether the flat form is this regressor's formula."""
-        return type(self).forward.__module__.startswith("torchsysid.")
-
-    @property
-    def compilable(self) -> bool:
-        """Whether compiled code may stand in for calling this module."""
-        return self.built_in and not has_hooks(self)
-
-    def flat(self) -> Flat:
-        """The flat form, for compiled code and exports. It shares this module's tensors."""
-        return self.form()
-
     def form(self) -> Flat:
-        """The stored tensors as a function that torch evaluates."""
         if self.groups is None:
             raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit first.")
         return Flat(
@@ -121,30 +165,8 @@ class Regressor(FittedModule):
         return self
 
     def free_parameters(self) -> dict[str, Tensor]:
-        """The parameters that training may change, in the order of a Jacobian's columns."""
         held = {name: getattr(self, name) for name in PARAMETERS}
         return {name: tensor for name, tensor in held.items() if tensor.requires_grad}
-
-    def forward(self, X: Any) -> Tensor:
-        """Evaluate at `(..., features)` points."""
-        return self._evaluate(self.form(), X)
-
-    def _evaluate(self, formula: Callable[[Tensor], Tensor], X: Any) -> Tensor:
-        """Check the points `X`, and apply `formula` to as many at a time as the cache holds."""
-        X = as_tensor(X, "X", self.bias)
-        if X.ndim == 0 or X.shape[-1] != len(self.linear):
-            raise DataError(f"X must be (..., {len(self.linear)}), got {tuple(X.shape)}.")
-        values = GPU_BLOCK if X.is_cuda else CPU_BLOCK
-        size = max(LEAST_ROWS, values // max(len(self.weights), 1))
-        if torch.compiler.is_compiling() or X.numel() <= size * X.shape[-1]:
-            return formula(X)
-        blocks = [formula(block) for block in X.flatten(0, -2).split(size)]
-        return torch.cat(blocks).unflatten(0, X.shape[:-1])
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        if self.fitted:
-            require_precision(self.form, self.bias, fn)
-        return super()._apply(fn, recurse)
 
 
 def require_precision(

@@ -147,6 +147,8 @@ def differentiate(
     inputs, outputs, linear, weights, centers, shapes, projection, groups = net
     n_out, n_in = linear.shape
     gain = outputs[1, o]
+    for q in range(len(projection)):
+        work[DZ, q] = 0.0
     for g in range(len(groups)):
         first, stop = np.uint64(groups[g, 0]), np.uint64(groups[g, 0] + groups[g, 1])
         start, size, degree = groups[g, 2], groups[g, 3], groups[g, 4]
@@ -161,7 +163,7 @@ def differentiate(
             total = 0.0
             for i in range(first, stop):
                 total += work[GAIN, i] * (centers[q, i] - origin)
-            work[DZ, start + q] = total
+            work[DZ, start + q] += total
             if starts[3] >= 0:
                 # In its centre, it changes along `z - center` if Gaussian, and along `z` if not.
                 column, stride = np.uint64(starts[3] + q), np.uint64(len(centers))

@@ -108,7 +108,7 @@ class Expansion(Regressor):
     def term(self, index: int) -> Callable[[Any], Tensor]:
         """One additive term as a function of full regressor rows."""
         self._alone(index)
-        return lambda X: self._evaluate(self._alone(index), X)
+        return lambda X: self._evaluate(self._alone(index), X, len(self.weights))
 
     def coefficients(self, index: int = 0) -> Tensor:
         """The slopes of a linear term, `(its columns, outputs)`."""

@@ -131,7 +131,7 @@ class Flat:
             ).abs()
             for group in self.groups:
                 size = size + (self.peaks(group)[:, None] * self.weights[group.atoms]).norm(dim=0)
-            return float(size.max()) * torch.finfo(dtype).eps
+            return max(size.tolist(), default=0.0) * torch.finfo(dtype).eps
 
 
 @dataclass(eq=False)

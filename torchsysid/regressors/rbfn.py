@@ -24,6 +24,7 @@ from torchsysid.regressors.start import (
     robust_ridge,
     support_vectors,
 )
+from torchsysid.regressors.tail import gaussians, require_tail, tail_degree, tail_values, with_tail
 from torchsysid.solvers.lsr import ridge
 from torchsysid.solvers.solution import FitInfo
 from torchsysid.support.checks import as_tensor, require_count, require_positive
@@ -70,6 +71,8 @@ class RBFN(Regressor):
         skip: Whether `fit` adds a linear term, `x @ linear`.
         projection: Whether `fit` measures distances after a learnt map, `x @ projection`; or
             that map's number of columns, by default up to 8.
+        tail: The degree of a polynomial that `fit` adds on the same coordinates, or 0. Gaussians
+            vanish outside the data; with a tail, a hardening spring goes on hardening.
         scale: Whether `fit` standardises features and outputs. The parameters, `C`, `epsilon`
             and `width` are then in standardised units.
         C: Of the initial SVR, as are `epsilon` and `width`; by default from the data.
@@ -92,6 +95,7 @@ class RBFN(Regressor):
         *,
         skip: bool = True,
         projection: bool | int = True,
+        tail: int = 0,
         scale: bool = True,
         C: float | None = None,
         epsilon: float | None = None,
@@ -113,8 +117,9 @@ class RBFN(Regressor):
             require_positive(name, value)
         require_positive("epsilon", epsilon, or_zero=True)
         require_positive("prior", prior, or_zero=True)
+        require_tail(tail)
         self.in_features, self.out_features, self.n_centers = in_features, out_features, n_centers
-        self.skip, self.project, self.scale = skip, projection, scale
+        self.skip, self.project, self.tail, self.scale = skip, projection, tail, scale
         self.C, self.epsilon, self.width = C, epsilon, width
         self.optimizer, self.lr, self.epochs = optimizer, lr, epochs
         self.robust, self.prior, self.seed = robust, prior, seed
@@ -148,23 +153,26 @@ class RBFN(Regressor):
             ŷ_j = Σ_i G_i w_ij,    G_i = exp(-|x - m_i|² / (2 σ_i²)),    i = 1 ... L
 
         `x` is a row of `X`, `m_i` is `centers[i]`, `σ_i` is `widths[i]`, `w_ij` is
-        `weights[i, j]`, and `L` is `len(centers)`. To that come a `bias` and, unless they are
-        turned off, the scalings, the `projection` of `x` and the `linear` term.
+        `weights[i, j]`. To that come a `bias` and, unless they are turned off, the scalings, the
+        `projection` of `x` and the `linear` term. A `tail` has the rows after the first `L`.
 
         A bare layer returns the dtype that it is given.
         """
         net = self.form()
+        L = gaussians(net)
 
         def formula(x: Tensor) -> Tensor:
             v = net.inputs.apply(x)
             with without_autocast(v):
                 y = net.affine(v)
-                if net.groups:  # without centres, the network is linear
-                    G = gaussian_atoms(v @ net.projection, net.centers, net.widths)
-                    y = y + G @ net.weights
+                if L:  # without centres and tail, the network is linear
+                    G = gaussian_atoms(v @ net.projection, net.centers[:L], net.widths[:L])
+                    y = y + G @ net.weights[:L]
+                if tail_degree(net):
+                    y = y + tail_values(net, v) @ net.weights[L:]
             return net.outputs.undo(y)
 
-        Y = self._evaluate(formula, X)
+        Y = self._evaluate(formula, X, len(net.weights))
         keeps_dtype = self._is_layer and isinstance(X, Tensor) and X.is_floating_point()
         return Y.to(X.dtype) if keeps_dtype and X.itemsize < Y.itemsize else Y
 
@@ -291,6 +299,13 @@ class RBFN(Regressor):
         if count is None:
             count = int(np.clip(Y.numel() // (3 * (projection.shape[1] + 1 + Y.shape[1])), 1, 20))
         Z = V @ projection
+        if self.tail:  # it is fitted first, or Gaussians would take over what it can explain
+            alone = replace(gaussian_network(Z[:0], 1.0, Y[:0], level), projection=projection)
+            powers = tail_values(with_tail(alone, V, self.tail), V)
+            W, bias = ridge(torch.cat([powers, given], 1), rest, PENALTY)
+            of_tail, of_given = W.split([powers.shape[1], given.shape[1]])
+            rest = rest - powers @ of_tail - given @ of_given - bias
+            slopes, level = slopes + of_given, level + bias
         if count:
             lead = None if self.epsilon is None else Y[:, 0]  # the user's ε is meant for an output
             atoms = choose_atoms(Z, rest, count, given, self.C, self.epsilon, self.width, lead=lead)
@@ -300,9 +315,14 @@ class RBFN(Regressor):
             flat = gaussian_network(atoms.centers / unit, atoms.width / unit, weights, level + bias)
             slopes = slopes + W[len(atoms.centers) :]
         else:
-            flat, projection = gaussian_network(Z[:0, :0], 1.0, Y[:0], level), projection[:, :0]
+            projection = projection if self.tail else projection[:, :0]
+            flat = gaussian_network((V @ projection)[:0], 1.0, Y[:0], level)
         linear = slopes if self.skip else V.new_zeros(V.shape[1], Y.shape[1])
-        return replace(flat, inputs=inputs, outputs=outputs, linear=linear, projection=projection)
+        flat = replace(flat, inputs=inputs, outputs=outputs, linear=linear, projection=projection)
+        if self.tail:
+            flat = with_tail(flat, V, self.tail)
+            flat.weights[gaussians(flat) :] = of_tail
+        return flat
 
     def parameter_prior(self, strength: float, linear: Tensor | None = None) -> Prior:
         """A prior of small weights and, behind a projection, of smooth atoms near the origin.
@@ -310,8 +330,11 @@ class RBFN(Regressor):
         The linear term is free, unless a value for it to stay near is given.
         """
         free, parts = self.free_parameters(), []
-        means = {"weights": 0.0, "linear": linear}
+        means: dict[str, Any] = {"weights": 0.0, "linear": linear}
         means |= {"centers": 0.0, "widths": 1.0, "projection": 0.0} if "projection" in free else {}
+        of_tail = torch.arange(len(self.centers))[:, None] >= gaussians(self.form())
+        if "centers" in means:  # the tail's are directions, which must not shrink to nothing
+            means["centers"] = self.centers.detach() * of_tail.to(self.centers)
         for name, value in free.items():
             mean, zero = means.get(name), torch.zeros_like(value)
             precision = _PRECISION[name] if mean is not None else 1e-6 if name in _AFFINE else 0.1

@@ -12,15 +12,17 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchsysid.data.scaling import Scaling
-from torchsysid.regressors.flat import PARAMETERS, Flat, Group
+from torchsysid.regressors.base import FlatMap
+from torchsysid.regressors.flat import PARAMETERS, Flat
 from torchsysid.regressors.rbfn import RBFN, gaussian_network
 from torchsysid.regressors.start import Atoms
+from torchsysid.regressors.tail import gaussians, regrouped, with_tail
 
 ANYWHERE = 0.3  # of the mean error, added to each sample's odds of getting a new centre
 GENTLE = 0.1  # a new direction's length, relative to the narrowest width
 
 
-def make_affine(net: RBFN, slopes: Tensor, level: Tensor, scale: Tensor) -> None:
+def make_affine(net: RBFN, slopes: Tensor, level: Tensor, scale: Tensor) -> RBFN:
     """Become `x @ slopes + level`, with no centres and with results of this typical `scale`."""
     flat = replace(
         gaussian_network(slopes[:0, :0], 1.0, slopes[:0], level / scale),
@@ -29,12 +31,13 @@ def make_affine(net: RBFN, slopes: Tensor, level: Tensor, scale: Tensor) -> None
         linear=slopes / scale,
         projection=slopes[:, :0],
     )
-    net.set_flat(flat, PARAMETERS)
+    return net.set_flat(flat, PARAMETERS)
 
 
-def affine_part(net: RBFN) -> tuple[Tensor, Tensor]:
+def affine_part(net: FlatMap) -> tuple[Tensor, Tensor]:
     """The `slopes` and `level` of `make_affine`."""
-    return net.linear.detach() * net.y_scale, net.bias.detach() * net.y_scale
+    flat = net.flat()
+    return flat.linear.detach() * net.y_scale, flat.bias.detach() * net.y_scale
 
 
 def put_first_centers(
@@ -56,16 +59,16 @@ def put_first_centers(
 def add_centers(net: RBFN, count: int, V: Tensor, errors: Tensor, rng: Generator) -> None:
     """Grow to `count` centres. The new ones have no weight, and lie where `errors` are large."""
     flat = net.flat()
-    new, Z = count - len(flat.centers), V @ flat.projection
+    new, Z = count - gaussians(flat), V @ flat.projection
     odds = (errors + ANYWHERE * errors.mean() + 1e-300).numpy()
     radius = Z.var(0).sum().sqrt() + 1e-3
     widths = radius * torch.from_numpy(10 ** rng.uniform(-1, 0, new))
     centers = Z[rng.choice(len(Z), new, p=odds / odds.sum())]
     grown = replace(
         flat,
-        centers=torch.cat([flat.centers, centers]),
-        widths=torch.cat([flat.widths, widths]),
-        weights=pad(flat.weights, (0, 0, 0, new)),
+        centers=torch.cat([centers, flat.centers]),
+        widths=torch.cat([widths, flat.widths]),
+        weights=pad(flat.weights, (0, 0, new, 0)),
     )
     _adopt(net, grown)
 
@@ -73,11 +76,13 @@ def add_centers(net: RBFN, count: int, V: Tensor, errors: Tensor, rng: Generator
 def remove_centers(net: RBFN, count: int, V: Tensor, usable: Tensor) -> None:
     """Keep the `count` centres that matter most, by backward elimination.
 
-    They and the linear term, on the features that are `usable`, stand in for the others.
+    They and the linear term, on the features that are `usable`, stand in for the others. A tail
+    stays as it is.
     """
     flat = net.flat()
-    atoms = flat.atoms(flat.groups[0], V)
-    A, target = torch.cat([atoms, pad(V * usable, (0, 1), value=1.0)], 1), atoms @ flat.weights
+    atoms, tail = flat.atoms(flat.groups[0], V), [*range(gaussians(flat), len(flat.weights))]
+    A = torch.cat([atoms, pad(V * usable, (0, 1), value=1.0)], 1)
+    target = atoms @ flat.weights[flat.groups[0].atoms]
     kept = list(range(A.shape[1]))
     while True:
         gram = A[:, kept].T @ A[:, kept] + 1e-8 * len(A) * torch.eye(len(kept))
@@ -89,13 +94,18 @@ def remove_centers(net: RBFN, count: int, V: Tensor, usable: Tensor) -> None:
         del kept[int(loss_without[:left].argmin())]
     pruned = replace(
         flat,
-        centers=flat.centers[kept[:left]],
-        widths=flat.widths[kept[:left]],
-        weights=W[:left],
+        centers=flat.centers[kept[:left] + tail],
+        widths=flat.widths[kept[:left] + tail],
+        weights=torch.cat([W[:left], flat.weights[tail]]),
         linear=flat.linear + W[left:-1],
         bias=flat.bias + W[-1],
     )
     _adopt(net, pruned)
+
+
+def add_tail(net: RBFN, degree: int, V: Tensor) -> None:
+    """Give it a polynomial tail of no weight."""
+    _adopt(net, with_tail(net.flat(), V, degree))
 
 
 def add_direction(net: RBFN, usable: Tensor, rng: Generator) -> None:
@@ -136,5 +146,5 @@ def add_filter_state(net: RBFN, usable: Tensor, rng: Generator) -> None:
 
 
 def _adopt(net: RBFN, flat: Flat) -> None:
-    group = Group(0, len(flat.centers), 0, flat.centers.shape[1])
-    net.set_flat(replace(flat, groups=(group,)), PARAMETERS)
+    fixed = [] if net.linear.requires_grad else ["bias", "linear"]  # as in a `ModalNetwork`
+    net.set_flat(regrouped(flat), set(PARAMETERS).difference(fixed))

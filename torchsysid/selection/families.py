@@ -8,7 +8,7 @@ from dataclasses import replace
 from torchsysid.data.gaps import with_slow_outputs_bridged
 from torchsysid.data.record import IOData
 from torchsysid.estimation.disturbances import train_with_disturbances
-from torchsysid.estimation.starts import linear_start
+from torchsysid.estimation.linear_start import linear_start, unstable_start
 from torchsysid.kernels import Additive, Gaussian, Hammerstein, Kernel, Linear, Polynomial
 from torchsysid.models.iv4 import IV4LSSVM
 from torchsysid.models.narx import NARX
@@ -27,9 +27,8 @@ def _subspace_start(setup: Setup) -> Start:
     recipe = setup.recipe
     blank = StateSpace(recipe.order, 0, delay=recipe.delays, integrator=recipe.integrator)
     train_with_disturbances(blank.bind(setup.everything), recipe.noise)
-    return Start(
-        linear_start(blank, setup.records, setup.train, recipe.unstable), tuning.SUBSPACE_WORK
-    )
+    start = unstable_start if recipe.unstable else linear_start
+    return Start(start(blank, setup.records, setup.train), tuning.SUBSPACE_WORK)
 
 
 def _rbfn_start(setup: Setup) -> Start:

@@ -6,7 +6,7 @@ from typing import Any
 from torchsysid.data.lags import Lags
 from torchsysid.dynamics.disturbance import require_order
 from torchsysid.errors import DataError, SettingError
-from torchsysid.models.statespace import MAX_ORDER
+from torchsysid.linear.fitting import MAX_ORDER
 from torchsysid.regressors.start import SVR_ROWS
 from torchsysid.selection.families import FAMILIES, family_names
 from torchsysid.selection.recipe import Family, Form, Recipe

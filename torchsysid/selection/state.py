@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from torchsysid.data.record import IOData
-from torchsysid.estimation.starts import with_centers
+from torchsysid.estimation.centers import Shape, with_centers
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate, Job, best_first
 from torchsysid.selection.families import LINEAR_STATES, STATE_SPACE
@@ -131,9 +131,8 @@ class SearchState:
 
         def start(fold: int, records: list[IOData]) -> Any:
             model: Any = base.models[fold]
-            return with_centers(
-                model, records, new.size, new.projection, np.random.default_rng(seed)
-            )
+            shape = Shape(new.size, new.projection)
+            return with_centers(model, records, shape, np.random.default_rng(seed))
 
         return Job(new, tuning.CENTER_EPOCHS[self.holdout.length], start)
 

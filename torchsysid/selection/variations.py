@@ -52,7 +52,7 @@ MOVES = {
     ),
     "add state": Move(
         lambda r: replace(r, order=r.order + 1),
-        lambda model, records, recipe, rng: model.with_another_state(records, rng),
+        lambda model, records, recipe, rng: model.with_another_state(rng),
         random=True,
     ),
 }

@@ -26,7 +26,7 @@ from torchsysid.linear.arma import Whitening
 from torchsysid.models.base import DynamicModel
 from torchsysid.models.hidden import HiddenStateModel
 from torchsysid.models.regressor import RegressorModel
-from torchsysid.regressors.base import Regressor
+from torchsysid.regressors.base import FlatMap
 from torchsysid.support.checks import as_array
 from torchsysid.validation.runs import excerpt
 
@@ -39,7 +39,7 @@ SPAN = 0.5  # standard deviations on each side of the training mean that the new
 
 def can_rescale(model: DynamicModel) -> bool:
     """Whether it has scalings of its own, and no part of it is meant to stay as it is."""
-    built_in = isinstance(model, RegressorModel) and isinstance(model.regressor, Regressor)
+    built_in = isinstance(model, RegressorModel) and isinstance(model.regressor, FlatMap)
     return built_in and all(parameter.requires_grad for parameter in model.parameters())
 
 
@@ -99,7 +99,7 @@ def _rows(
 @torch.no_grad()
 def _rescale(model: DynamicModel, log_gains: Tensor, offsets: Tensor) -> None:
     """Change the regressor's own scalings. Gains act about the mean; offsets are in spreads."""
-    assert isinstance(model, RegressorModel) and isinstance(model.regressor, Regressor)
+    assert isinstance(model, RegressorModel) and isinstance(model.regressor, FlatMap)
     wiring, n_y = model.wiring(), model.n_y
     # From a channel's old value to the new one that stands for it. A stronger input needs less.
     signs = torch.cat([torch.ones_like(model.std[:n_y]), -torch.ones_like(model.std[n_y:])])

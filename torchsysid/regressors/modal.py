@@ -1,0 +1,141 @@
+"""A linear core in modal form, with an RBFN as feedback around it."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchsysid.data.scaling import Scaling
+from torchsysid.errors import NotFittedError
+from torchsysid.linear import modal
+from torchsysid.regressors.base import FlatMap
+from torchsysid.regressors.flat import Flat
+from torchsysid.regressors.rbfn import RBFN, gaussian_network
+from torchsysid.regressors.start import Atoms
+from torchsysid.support.checks import as_array
+from torchsysid.training.objective import flatten
+from torchsysid.training.prior import Prior
+
+CORE = ("state_rows", "output_rows", "channels")  # in the order of a Jacobian's columns
+FEEDBACK = ("weights", "centers", "widths", "projection")  # the RBFN's parameters; they come next
+SLOWEST = 0.01  # the least size of a state's drive; an integrator's would be zero
+# Precisions of the prior. States have unit variance, so gains are of about unit size.
+GAIN_PRECISION, POLE_PRECISION, LEVEL_PRECISION = 1.0, 0.1, 1e-6
+
+
+class ModalNetwork(FlatMap):
+    """From `[x, u]` to `[next x, y]`, with `A` in the sections of `linear.modal`:
+
+        w = feedback(x, u),    next x = A x + B u + E w,    y = C x + D u + F w
+
+    Its parameters grow with the order, and not with its square. Each equation is divided by its
+    `y_scale`, which for a state is the usual size of what drives it.
+
+    Attributes:
+        state_rows: For each state, its row of its section of `A`, its row of `B`, and a constant.
+        output_rows: For each output, its rows of `C` and `D`, and a constant.
+        channels: `[E; F]` transposed: a row for each channel of `w`. It may have none.
+        feedback: It has no linear term and no bias, which the core stands in for.
+    """
+
+    state_rows: Tensor
+    output_rows: Tensor
+    channels: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in CORE:
+            self.put(name, torch.zeros(0, 0, dtype=torch.float64))
+        self.feedback = RBFN()
+
+    @property
+    def fitted(self) -> bool:
+        return self.feedback.fitted
+
+    @property
+    def order(self) -> int:
+        """The number of states."""
+        return len(self.state_rows)
+
+    def set_core(self, system: modal.System, channels: np.ndarray | None = None) -> Self:
+        """Become a modal system of whitened states. Without `channels`, the feedback is removed."""
+        rows, (n_y, n_u) = modal.block_rows(system.A), system.D.shape
+        drive = np.sqrt((1 - modal.radii(rows) ** 2).clip(SLOWEST**2))
+        scale, features = np.r_[drive, np.ones(n_y)], system.order + n_u - 1
+        if channels is None:
+            channels, nothing = np.zeros((0, len(scale))), torch.zeros(0, 0, dtype=torch.float64)
+            empty = gaussian_network(nothing.reshape(0, features), 1.0, nothing, nothing.flatten())
+            self.feedback.set_flat(replace(empty, centers=nothing, projection=empty.linear), ())
+        tensors = {
+            "state_rows": np.c_[rows, system.B] / drive[:, None],
+            "output_rows": np.c_[system.C, system.D],
+            "channels": channels / scale,
+            "x_shift": np.zeros(features),
+            "x_scale": np.ones(features),
+            "y_shift": np.zeros(len(scale)),
+            "y_scale": scale,
+        }
+        for name, values in tensors.items():
+            self.put(name, torch.from_numpy(values), name in CORE and values.size > 0)
+        return self
+
+    def set_feedback(
+        self, projection: Tensor, atoms: Atoms, weights: Tensor, channels: Tensor
+    ) -> None:
+        """Feed back `atoms(features @ projection) @ weights`."""
+        flat = gaussian_network(
+            atoms.centers / atoms.width, 1.0, weights, weights.new_zeros(len(channels))
+        )
+        flat = replace(
+            flat,
+            inputs=Scaling.identity(len(projection), projection),
+            linear=projection.new_zeros(len(projection), len(channels)),
+            projection=projection / atoms.width,
+        )
+        self.feedback.set_flat(flat, FEEDBACK)
+        self.put("channels", channels, trainable=True)
+
+    def core(self) -> modal.System:
+        """The linear core, between standardised features and results."""
+        rows, B = np.hsplit(as_array(self.state_rows * self.y_scale[: self.order, None]), [2])
+        C, D = np.hsplit(as_array(self.output_rows), [self.order])
+        return modal.System(modal.block_diagonal(rows), B, C, D)
+
+    def form(self) -> Flat:
+        if not self.fitted:
+            raise NotFittedError("This ModalNetwork is not fitted. Call fit first.")
+        n, rows, feedback = self.order, self.state_rows, self.feedback.form()
+        states = torch.arange(n, device=rows.device)
+        in_section = states[:, None] // 2 == states // 2
+        A = rows[:, states % 2] * in_section
+        equations = torch.cat([torch.cat([A, rows[:, 2:]], 1), self.output_rows])
+        return replace(
+            feedback,
+            inputs=Scaling(self.x_shift, self.x_scale),
+            outputs=Scaling(self.y_shift, self.y_scale),
+            bias=equations[:, -1],
+            linear=equations[:, :-1].T,
+            weights=feedback.weights @ self.channels,
+        )
+
+    def free_parameters(self) -> dict[str, Tensor]:
+        core = {name: getattr(self, name) for name in CORE if getattr(self, name).requires_grad}
+        return core | self.feedback.free_parameters()
+
+    def parameter_prior(self, strength: float) -> Prior:
+        """That gains are small, poles stay where they are, and the RBFN follows its own prior."""
+        priors = []
+        for name in [name for name in CORE if name in self.free_parameters()]:
+            value = getattr(self, name).detach()
+            mean, precision = torch.zeros_like(value), torch.full_like(value, GAIN_PRECISION)
+            if name == "state_rows":
+                mean[:, :2], precision[:, :2] = value[:, :2], POLE_PRECISION
+            if name != "channels":
+                precision[:, -1] = LEVEL_PRECISION
+            priors.append((mean, precision))
+        if self.feedback.free_parameters():
+            priors.append(self.feedback.parameter_prior(strength)[:2])
+        mean, precision = (flatten(part) for part in zip(*priors, strict=True))
+        return Prior(mean, precision, torch.zeros_like(mean).long(), strength)
