@@ -61,7 +61,8 @@ def row(name: str, arguments: argparse.Namespace) -> str:
             scores.append(benchmark.score(model))
             inside += [coverage(benchmark, model)] if arguments.bands else []
         except DivergenceError:
-            scores.append([np.inf] * len(benchmark.tests))
+            each = benchmark.tests[0].n_y if benchmark.each_output else 1
+            scores.append([np.inf] * each * len(benchmark.tests))
     cells = [" / ".join(f"{e:.3g}" for e in pick(scores, axis=0)) for pick in (np.median, np.max)]
     cells += f"{np.median(times):.0f}", ", ".join(dict.fromkeys(families))
     cells += [" / ".join(f"{share:.0f}%" for share in np.median(inside, 0))] if inside else []

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.io import loadmat
 
 import torchsysid as tsi
 from torchsysid.data import plants
@@ -19,6 +20,7 @@ class Benchmark(NamedTuple):
     window: int
     unit: float | None
     measured: list | None = None  # the tests with their noise, if they are noise-free
+    each_output: bool = False  # whether a test has a score for each output, or their mean
 
     @torch.no_grad()
     def score(self, model) -> list[float]:
@@ -27,7 +29,7 @@ class Benchmark(NamedTuple):
         for test in self.tests:
             pair = test.y[self.window :], model.simulate(test.u, test.y[: self.window])
             error = tsi.nrmse(*pair) if self.unit is None else self.unit * tsi.rmse(*pair)
-            scores.append(float(error.mean()))
+            scores += error.tolist() if self.each_output else [float(error.mean())]
         return scores
 
 
@@ -62,6 +64,16 @@ def ced(folder: Path) -> Benchmark:
     return Benchmark([run[:400] for run in runs], [run[400:] for run in runs], 10, 1)
 
 
+def f16(folder: Path) -> Benchmark:
+    """Each output at level 6 is scored by itself."""
+
+    def level(name: str):
+        table = loadmat(folder / f"f16/F16Data_FullMSine_Level{name}.mat")
+        return tsi.IOData(u=table["Force"].T, y=table["Acceleration"].T, dt=1 / 400)
+
+    return Benchmark([*map(level, "1357")], [level("6_Validation")], 50, 1, each_output=True)
+
+
 def _daisy(name: str, inputs: int) -> Callable[[Path], Benchmark]:
     def load(folder: Path) -> Benchmark:
         table = np.loadtxt(folder / f"daisy/{name}.dat")
@@ -78,6 +90,7 @@ SETS = {
     "tanks": tanks,
     "emps": emps,
     "ced": ced,
+    "f16": f16,
     "steam": _daisy("steamgen", 4),
     "exchanger": _daisy("exchanger", 1),
     "furnace": _daisy("glassfurnace", 3),

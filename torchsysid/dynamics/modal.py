@@ -11,7 +11,7 @@ from torchsysid.data.scaling import Scaling
 from torchsysid.dynamics.compiled import CompiledTransition
 from torchsysid.dynamics.loops import Core, modal_sensitivity_pass
 from torchsysid.dynamics.stability import ModalPart
-from torchsysid.dynamics.transition import NO_GAIN, JacobianRows
+from torchsysid.dynamics.transition import NO_GAIN, ROW_OVERHEAD, JacobianRows
 from torchsysid.dynamics.wiring import Equations, Wiring
 from torchsysid.linear import modal
 from torchsysid.linear.normal import normal_matrix
@@ -88,6 +88,11 @@ class ModalTransition(CompiledTransition):
             return J
 
         return rows
+
+    @property
+    def couplings(self) -> int:
+        each_row = 2 * len(self.network.channels) + self.wiring.n_y + ROW_OVERHEAD
+        return self.wiring.n_results * each_row
 
     @property
     def has_normal_matrix(self) -> bool:

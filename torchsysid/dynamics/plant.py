@@ -66,6 +66,11 @@ class Plant(FittedModule, ABC):
         """How many samples of a training record only serve to start a free run."""
 
     @property
+    def ringing(self) -> int:
+        """If it has many lightly damped modes, the samples that tell their states apart; else 0."""
+        return 0
+
+    @property
     def n_parameters(self) -> int:
         """The number of values in the parameters."""
         return sum(parameter.numel() for parameter in self.parameters())

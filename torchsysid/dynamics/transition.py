@@ -26,6 +26,9 @@ class Run(NamedTuple):
     path: np.ndarray
 
 
+ROW_OVERHEAD = 6  # multiplications that a row of sensitivities costs beside those of the chain rule
+
+
 class Correction(NamedTuple):
     """Measurements that are fed back, which makes a run an observer.
 
@@ -116,6 +119,11 @@ class Transition(ABC):
         the measurements are fed back to the live states as in `Correction`. `in_gain` puts
         the derivatives in its entries, output by output, after those in the parameters.
         """
+
+    @property
+    def couplings(self) -> int:
+        """The multiplications that take one column of `jacobian` through one sample, roughly."""
+        return self.wiring.n_results * (self.live + ROW_OVERHEAD)
 
     @property
     def has_normal_matrix(self) -> bool:

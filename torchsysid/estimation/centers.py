@@ -23,6 +23,7 @@ from torchsysid.support.checks import as_array
 
 P = TypeVar("P", bound=NetworkPlant)
 
+DENSE_ORDER = 12  # the highest at which an RBFN with a result for every equation is affordable
 CENTER_ROWS = 2500  # on which the first centres are placed
 WIDTH_FACTORS = (0.4, 0.7, 1.0)  # on the spread of the points; each start draws one
 FIRST_WEIGHTS = 0.01  # of their best values: the linear fit stays, yet the centres get a gradient

@@ -50,19 +50,18 @@ def standardised(plant: HiddenStatePlant, piece: IOData) -> Piece:
 
 
 @torch.no_grad()
-def linear_start(
-    blank: P, records: Sequence[IOData], train: Training, any_order: bool = False
-) -> P:
-    """A stable linear model. With `any_order`, the data decides the order, and not the `blank`."""
+def linear_start(blank: P, records: Sequence[IOData], train: Training, or_less: bool = False) -> P:
+    """A stable linear model. With `or_less`, the data may call for a lower order."""
     pieces = excerpt(blank, records)
     signals = [standardised(blank, piece) for piece in pieces]
-    order = None if any_order else blank.order
     if blank.disturbance.with_plant:  # or else states would be spent on the disturbances
-        system = _without_level(fit_linear([*map(_prefiltered, signals)], order).system)
+        system = _without_level(
+            fit_linear([*map(_prefiltered, signals)], blank.order, or_less).system
+        )
         fit = Fit(system, np.zeros((len(pieces), system.order)), signals).whitened()
         plant = _modal(blank, fit.system).learn_states(pieces)
     else:
-        fit = fit_linear(signals, order)
+        fit = fit_linear(signals, blank.order, or_less)
         plant = _modal(blank, fit.system).learn_states(pieces, fit.starts)
     if plant.integrator:
         plant = dense(plant, pieces)

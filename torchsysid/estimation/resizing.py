@@ -14,6 +14,7 @@ from torchsysid.data.scaling import Scaling
 from torchsysid.dynamics.plant import HiddenStatePlant, Plant
 from torchsysid.estimation.prediction_error import criterion_for
 from torchsysid.regressors import resizing
+from torchsysid.regressors.modal import ModalNetwork
 from torchsysid.regressors.rbfn import RBFN
 
 P = TypeVar("P", bound=Plant)
@@ -50,6 +51,20 @@ def prune(plant: P, records: Sequence[IOData], centers: int) -> P:
 def widen(plant: P, rng: Generator) -> P:
     """Add a direction to the projection."""
     resizing.add_direction(network_of(plant), usable_features(plant), rng)
+    return plant
+
+
+def add_channel(plant: P, rng: Generator) -> P:
+    """Add a random channel to the feedback around a modal core."""
+    (network,) = (module for module in plant.modules() if isinstance(module, ModalNetwork))
+    direction = torch.from_numpy(rng.normal(size=network.channels.shape[1]))
+    network.add_channel(direction / direction.norm())
+    return plant
+
+
+def add_tail(plant: P, records: Sequence[IOData], degree: int) -> P:
+    """Add a polynomial tail without weight."""
+    resizing.add_tail(network_of(plant), degree, _features_and_errors(plant, records)[0])
     return plant
 
 

@@ -15,6 +15,7 @@ from torchsysid.linear.spectra import band_edge
 from torchsysid.linear.subspace import Past, Subspace
 
 MAX_ORDER = 100
+VALUES_PER_PARAMETER = 5  # independent ones; with fewer, modes follow the errors of this record
 LOW_ORDER = 8  # up to it, several cheap starts are compared; above it, modes are exchanged
 USUAL_LAGS = 12  # of a subspace start at a low order
 MOST_REGRESSORS = 480  # of one, unless the order needs more
@@ -29,15 +30,15 @@ ROUNDS, ROUND_GAIN = 6, 0.01  # of adding modes, and the share of the loss that 
 SLOWEST = 0.1  # over the longest piece; a slower pole could not be told from an integrator
 
 
-def fit_linear(pieces: Sequence[Piece], order: int | None = None) -> Fit:
-    """A whitened fit of this order; by default of the order that the data supports."""
-    if order is not None and order <= LOW_ORDER:
+def fit_linear(pieces: Sequence[Piece], order: int, or_less: bool = False) -> Fit:
+    """A whitened fit of this order; with `or_less`, of the order that the data supports."""
+    if order <= LOW_ORDER and not or_less:
         starts = [_started(system, pieces) for system in subspace_starts(pieces, order)]
         least = min(fit.loss for fit in starts)
         trials = [_improved(fit, TRIAL_STEPS) for fit in starts if fit.loss <= HOPELESS * least]
         return _improved(min(trials, key=lambda fit: fit.loss), STEPS).whitened()
 
-    most, least = order or MAX_ORDER, order or 1
+    most, least = (min(order, _affordable_order(pieces)), 1) if or_less else (order, order)
     subspace = long_subspace(pieces, least)
     first = _started(subspace.system(min(max(subspace.order, least), _with_spare(most))), pieces)
     fit = _reduced(first, most, least)
@@ -50,7 +51,25 @@ def fit_linear(pieces: Sequence[Piece], order: int | None = None) -> Fit:
         fit, gain = min(fit, trial, key=lambda fit: fit.loss), 1 - trial.loss / fit.loss
         if gain < ROUND_GAIN:
             break
-    return fit.whitened()
+    return _without_spare_modes(fit, least).whitened()
+
+
+def _affordable_order(pieces: Sequence[Piece]) -> int:
+    """Samples of an oversampled record repeat each other: only those of its band count."""
+    signals, n_y = _signals(pieces), pieces[0].y.shape[1]
+    values = n_y * sum(map(len, signals)) * band_edge(signals, n_y) / np.pi
+    parameters_per_state = signals[0].shape[1]
+    return max(int(values / (VALUES_PER_PARAMETER * parameters_per_state)), 1)
+
+
+def _without_spare_modes(fit: Fit, least: int) -> Fit:
+    """Some modes only show to be spare once the others have converged."""
+    while fit.system.order > least:
+        smaller = pruned(fit, fit.system.order, least)
+        if smaller.system.order == fit.system.order:
+            break
+        fit = _improved(smaller, STEPS)
+    return fit
 
 
 def subspace_starts(

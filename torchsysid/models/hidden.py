@@ -161,7 +161,7 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
     @property
     def fitting_window(self) -> int:
         """The most samples that a first state is fitted to, before the observer takes over."""
-        return WINDOW
+        return max(WINDOW, self.ringing)
 
     def usual_gain(self) -> np.ndarray:
         return as_array(self.gain)

@@ -12,12 +12,11 @@ from torch.nn.functional import pad
 from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
 from torchsysid.dynamics.modal import ModalTransition, Units
-from torchsysid.dynamics.observer import WINDOW
 from torchsysid.dynamics.plant import NetworkPlant
 from torchsysid.dynamics.transition import Transition
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import SettingError
-from torchsysid.estimation.centers import Shape
+from torchsysid.estimation.centers import DENSE_ORDER, Shape
 from torchsysid.estimation.disturbances import train_with_disturbances
 from torchsysid.estimation.resizing import network_of, usable_features
 from torchsysid.estimation.starts import best_start
@@ -36,8 +35,7 @@ from torchsysid.support.checks import require_count, require_positive
 from torchsysid.training.objective import flatten
 from torchsysid.training.prior import Prior
 
-DENSE_ORDER = 12  # the highest at which an RBFN with a result for every equation is affordable
-USUAL_CHANNELS = 3  # above it; a structure has few nonlinear parts
+USUAL_CHANNELS = 3  # above `DENSE_ORDER`; a structure has few nonlinear parts
 # The projections of the nonlinear starts: with channels; else for one input and output, or more.
 FED_BACK_PROJECTIONS: tuple[int, ...] = (2, 3)
 SISO_PROJECTIONS, MIMO_PROJECTIONS = (1, 2, 3, 1, 2, 1), (1, 2, 3, 4, 6, 8)
@@ -172,12 +170,11 @@ class StateSpace(RegressorModel, HiddenStateModel, NetworkPlant):
         return twin.transition()
 
     @property
-    def fitting_window(self) -> int:
-        """Many modes that ring for long take more samples to be told apart."""
+    def ringing(self) -> int:
         if self.order <= LOW_ORDER or not isinstance(self.regressor, ModalNetwork):
-            return WINDOW
+            return 0
         typical_radius = np.quantile(modal.radii(modal.block_rows(self.regressor.core().A)), 0.75)
-        return int(np.clip(1 / max(1 - typical_radius, 1e-9), WINDOW, LONGEST_WINDOW))
+        return int(1 / max(1 - typical_radius, 1 / LONGEST_WINDOW))
 
     def regressor_units(self) -> tuple[Scaling, Scaling]:
         return self._after_states(slice(self.n_y, None)), self._after_states(slice(self.n_y))

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchsysid.data.scaling import Scaling
 from torchsysid.errors import NotFittedError
@@ -96,6 +97,17 @@ class ModalNetwork(FlatMap):
         )
         self.feedback.set_flat(flat, FEEDBACK)
         self.put("channels", channels, trainable=True)
+
+    def add_channel(self, direction: Tensor) -> None:
+        """Add a channel along a `direction` among the equations. It carries nothing yet."""
+        flat = self.feedback.flat()
+        bias, linear, weights = (
+            pad(part, (0, 1)) for part in (flat.bias, flat.linear, flat.weights)
+        )
+        outputs = Scaling.identity(len(bias), bias)
+        wider = replace(flat, outputs=outputs, bias=bias, linear=linear, weights=weights)
+        self.feedback.set_flat(wider, FEEDBACK)
+        self.put("channels", torch.cat([self.channels, direction[None]]), trainable=True)
 
     def core(self) -> modal.System:
         """The linear core, between standardised features and results."""

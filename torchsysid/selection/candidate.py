@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from torchsysid.data.record import IOData
+from torchsysid.linear.spectra import flatness
 from torchsysid.models.base import DynamicModel
+from torchsysid.selection import tuning
 from torchsysid.selection.recipe import Family, Recipe
 
 
@@ -17,11 +19,13 @@ class Job(NamedTuple):
 
     Attributes:
         start: Makes it from the fold's position and data; by default the recipe's family does.
+        approach: From a fold's data, easier data to train on first, stage by stage.
     """
 
     recipe: Recipe
     epochs: int
     start: Callable[[int, list[IOData]], DynamicModel] | None = None
+    approach: Callable[[list[IOData]], list[list[IOData]]] = lambda records: []
 
 
 @dataclass(eq=False)
@@ -53,6 +57,12 @@ class Candidate:
     def family(self) -> Family:
         """The recipe's."""
         return self.recipe.family
+
+    @property
+    def white(self) -> bool:
+        """Whether its errors are white noise, or too small to matter."""
+        flat = self.redundancy < tuning.WHITE and flatness(self.errors).min() > tuning.FLAT
+        return bool(flat or self.rmse.max() < tuning.EXACT)
 
     @property
     def standard_error(self) -> float:

@@ -23,6 +23,20 @@ def contenders(ranked: Sequence[Candidate], many_levels: bool = False) -> list[C
     return linear
 
 
+def tail_is_supported(candidate: Candidate, ranked: Sequence[Candidate], held: np.ndarray) -> bool:
+    """Whether it beats the best candidate without a tail where the `held` outputs are largest."""
+    rival = next((c for c in ranked if not c.recipe.tail), None)
+    if rival is None:
+        return True
+    scored = ~np.isnan(candidate.errors + rival.errors)
+    size = np.where(scored, np.abs(held - np.nanmean(held, 0)), 0)
+    loudest = size >= np.quantile(size, 1 - tuning.LOUDEST, axis=0)
+    own, other = (
+        rms(np.where(loudest & scored, c.errors, np.nan), empty=0) for c in (candidate, rival)
+    )
+    return bool(own.mean() < other.mean())
+
+
 def _fails(linear: Candidate) -> bool:
     """Whether its errors are large, and neither white noise nor a known disturbance."""
     large = linear.rmse.mean() > tuning.FAILING

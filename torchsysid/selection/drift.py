@@ -11,7 +11,6 @@ from torchsysid.metrics import rms
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate
 from torchsysid.selection.holdout import Holdout
-from torchsysid.support.checks import as_array
 
 
 def shows_drift(candidate: Candidate, holdout: Holdout) -> bool:
@@ -38,9 +37,8 @@ def shows_disturbances(plain: Candidate, whitened: Candidate, holdout: Holdout) 
 def _persistence(candidate: Candidate, holdout: Holdout) -> np.ndarray:
     """For each output, the errors' correlation at lags where the model's run has none left."""
     blocks = [block for fold in holdout.folds for block in fold.held]
-    measured = np.concatenate([as_array(r.y[start:stop]) for r, start, stop in blocks])
     errors = np.concatenate([*map(holdout.long_run_errors, candidate.models, holdout.folds)])
-    modelled = measured / holdout.scale - errors
+    modelled = holdout.held_outputs / holdout.scale - errors
     edges = np.cumsum([stop - start for _, start, stop in blocks])[:-1]
     lags = int(tuning.LONGEST_LAG * len(errors))
     of_run, of_errors = (_autocorrelation(signal, edges, lags) for signal in (modelled, errors))

@@ -7,9 +7,11 @@ from dataclasses import replace
 
 from torchsysid.data.gaps import with_slow_outputs_bridged
 from torchsysid.data.record import IOData
+from torchsysid.estimation.centers import DENSE_ORDER
 from torchsysid.estimation.disturbances import train_with_disturbances
 from torchsysid.estimation.linear_start import linear_start, unstable_start
 from torchsysid.kernels import Additive, Gaussian, Hammerstein, Kernel, Linear, Polynomial
+from torchsysid.linear.fitting import LOW_ORDER
 from torchsysid.models.iv4 import IV4LSSVM
 from torchsysid.models.narx import NARX
 from torchsysid.models.statespace import StateSpace
@@ -27,8 +29,12 @@ def _subspace_start(setup: Setup) -> Start:
     recipe = setup.recipe
     blank = StateSpace(recipe.order, 0, delay=recipe.delays, integrator=recipe.integrator)
     train_with_disturbances(blank.bind(setup.everything), recipe.noise)
-    start = unstable_start if recipe.unstable else linear_start
-    return Start(start(blank, setup.records, setup.train), tuning.SUBSPACE_WORK)
+    if recipe.unstable:
+        return Start(unstable_start(blank, setup.records, setup.train), tuning.SUBSPACE_WORK)
+    model, work = linear_start(blank, setup.records, setup.train, recipe.or_less), 0.0
+    if recipe.order > LOW_ORDER:
+        work = tuning.MODES_EPOCHS * epoch_work(model, sum(map(len, setup.records)))
+    return Start(model, tuning.SUBSPACE_WORK + work)
 
 
 def _rbfn_start(setup: Setup) -> Start:
@@ -90,7 +96,7 @@ def _few_terms(recipe: Recipe, features: int, outputs: int) -> bool:
     return features <= tuning.MAX_TERMS
 
 
-def _state_space_tries(hints: Hints) -> dict[int, dict[str, int]]:
+def _state_space_tries(hints: Hints) -> dict[float, dict[str, int]]:
     def entry(order: int, projection: int, integrator: bool = False) -> dict[str, int]:
         shape = {"order": order, "projection": projection, "integrator": integrator}
         return shape | {"size": hints.centers}
@@ -108,6 +114,19 @@ def _state_space_tries(hints: Hints) -> dict[int, dict[str, int]]:
     }
 
 
+def _fed_back_tries(hints: Hints) -> dict[float, dict[str, int]]:
+    """A tail alone suits a spring. Many modes leave no other state-space model to compete."""
+
+    def tail(order: int) -> dict[str, int]:
+        return {"order": order, "projection": 1, "channels": 1, "tail": tuning.TAIL_DEGREE}
+
+    def centers(width: int) -> dict[str, int]:
+        return {"order": hints.order, "size": hints.centers, "projection": width, "channels": width}
+
+    tries: dict[float, dict[str, int]] = {3.5: tail(max(hints.order, 2)), 9.5: tail(6)}
+    return tries | {0.1: centers(3), 0.2: centers(1)} if hints.order > DENSE_ORDER else tries
+
+
 # Linear models have a phase of their own, before the first tries of the others.
 ARX = Family("linear", Form.LAGS, _rbfn_start, lambda hints: {}, linear=True)
 LINEAR_STATES = Family(
@@ -115,6 +134,9 @@ LINEAR_STATES = Family(
 )
 STATE_SPACE = Family(
     "statespace", Form.STATES, None, _state_space_tries, size="centres", needs_inputs=True
+)
+FED_BACK = Family(
+    "statespace", Form.STATES, None, _fed_back_tries, size="centres", needs_inputs=True
 )
 
 # The turns put first what most often wins.
@@ -129,7 +151,6 @@ FAMILIES = [
         size="degree",
         usual={"size": 3},
         affordable=_few_monomials,
-        bounded=False,
     ),
     Family(
         "gaussian",
@@ -171,6 +192,7 @@ FAMILIES = [
         usual={"size": 6, "projection": 2},
     ),
     STATE_SPACE,
+    FED_BACK,
 ]
 
 

@@ -9,7 +9,7 @@ from torchsysid.errors import DataError, DivergenceError, SolverError, SysIdErro
 from torchsysid.models.base import DynamicModel
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate
-from torchsysid.selection.choice import contenders
+from torchsysid.selection.choice import contenders, tail_is_supported
 from torchsysid.selection.families import ARX, LINEAR_STATES
 from torchsysid.selection.labels import labelled
 from torchsysid.selection.refit import Entry, Refit
@@ -33,6 +33,11 @@ def finish(refit: Refit, ranked: Sequence[Candidate], despike: bool) -> DynamicM
 def _choose(refit: Refit, ranked: Sequence[Candidate], passed_over: dict[Candidate, str]) -> Entry:
     """Also note why each candidate that ranks above the chosen one was not taken."""
     holdout = refit.state.holdout
+    held, free = holdout.held_outputs, refit.state.pins.tail is None
+    for candidate in ranked:
+        if free and candidate.recipe.tail and not tail_is_supported(candidate, ranked, held):
+            passed_over[candidate] = "its tail does not help at the largest amplitudes"
+    ranked = [candidate for candidate in ranked if candidate not in passed_over]
     sweep, order = Sweep(ranked, holdout), contenders(ranked, holdout.many_levels)
     for candidate in set(ranked) - set(order):
         passed_over[candidate] = "within chance of a linear model"

@@ -18,6 +18,7 @@ from torchsysid.estimation.distilling import SHORT
 from torchsysid.estimation.refining import CHARGE
 from torchsysid.models.base import DynamicModel
 from torchsysid.selection import tuning
+from torchsysid.selection.recipe import Recipe
 from torchsysid.support.checks import as_array
 
 FEWEST_SAMPLES, FEWEST_IN_A_ROW = 24, 12  # that four folds can be made of
@@ -75,15 +76,19 @@ class Holdout:
                 f"consecutive; got {total} and {longest}. Check that the arrays are "
                 "(time, channel)."
             )
-        period = _period(records[0]) if len(records) == 1 else None
+        period = _common_period(records)
         if period:  # repeats of a held-out stretch would give it away
-            total = period * max(min(total, tuning.EXCERPT) // period, 1)
-            records = [records[0][:total]]
+            wanted = tuning.EXCERPT // len(records)
+            records = [r[: period * max(min(len(r), wanted) // period, 1)] for r in records]
+            total = sum(map(len, records))
         cycle = period or total
-        if cycle <= (tuning.EXCERPT if period else SHORT):
+        if total <= (tuning.EXCERPT if period else SHORT):
             edges = np.linspace(0, cycle, tuning.FOLDS + 1).astype(int)
             blocks = [(at + a, at + b) for at in range(0, total, cycle) for a, b in pairwise(edges)]
             folds = [_fold(records, blocks[i :: tuning.FOLDS]) for i in range(tuning.FOLDS)]
+        elif period:
+            ends, size = range(period, total + 1, period), period // tuning.HELD_OF_PERIOD
+            folds = [_fold(records, [(end - size, end) for end in ends])]
         else:
             size, middle = min(total // 8, tuning.LONGEST_BLOCK), 3 * total // 8
             folds = [_fold(records, [(middle, middle + size), (total - size, total)])]
@@ -117,6 +122,21 @@ class Holdout:
         """A bounded part of the data, for choices that are made once for all folds."""
         return self.records if self.short else self.folds[0].excerpt
 
+    def data(self, fold: int, recipe: Recipe) -> list[IOData]:
+        """What the search trains on. Weak modes need much, which a linear model affords in full."""
+        train, excerpt, *_ = self.folds[fold]
+        if not recipe.many_modes:
+            return excerpt
+        if recipe.family.linear and not recipe.noise:
+            return train
+        return cut(train, 0, tuning.LONG_PIECE, tuning.LONG_EXCERPT)
+
+    @property
+    def held_outputs(self) -> np.ndarray:
+        """The measurements in the blocks, in the order of a candidate's errors."""
+        blocks = [block for fold in self.folds for block in fold.held]
+        return np.concatenate([as_array(record.y[start:stop]) for record, start, stop in blocks])
+
     @torch.no_grad()
     def errors(self, model: DynamicModel, fold: Fold) -> np.ndarray:
         """The standardised errors on a fold's blocks, of the kind that the model is trained on.
@@ -144,7 +164,7 @@ class Holdout:
         parts = []
         for record, start, stop in fold.held:
             parts.append(np.full((stop - start, model.n_y), np.nan))
-            run = record[max(start - tuning.RUN_UP - model.lead_in, 0) : stop]
+            run = record[max(start - max(tuning.RUN_UP, model.ringing) - model.lead_in, 0) : stop]
             scored = min(stop - start, len(run) - max(self.window, model.warmup))
             if scored > 0:
                 (errors,) = FreeRunCriterion(model, [run]).errors()
@@ -152,8 +172,10 @@ class Holdout:
         return np.concatenate(parts)
 
     def _free_run_errors(self, model: DynamicModel, fold: Fold) -> np.ndarray:
-        n, parts = max(self.window, model.warmup), []
+        least, parts = max(self.window, model.warmup), []
         for record, start, stop in fold.held:
+            # Modes that ring for long cannot be told apart in a short window.
+            n = max(least, min(model.ringing, start))
             parts.append(np.full((stop - start, model.n_y), np.nan))
             run = record[max(start - n, 0) : stop]
             too_short = len(run) <= (n if run.n_u else n + tuning.FORECAST)
@@ -165,6 +187,11 @@ class Holdout:
             ahead = ahead[start - stop :]
             parts[-1][-len(ahead) :] = as_array(run.y[-len(ahead) :] - ahead) / self.scale
         return np.concatenate(parts)
+
+
+def _common_period(records: Sequence[IOData]) -> int | None:
+    period = _period(records[0])
+    return period if period and all(_period(r) == period for r in records[1:]) else None
 
 
 def _period(record: IOData) -> int | None:

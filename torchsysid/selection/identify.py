@@ -45,6 +45,7 @@ def identify(
     n_centers: int | None = None,
     projection: int | None = None,
     degree: int | None = None,
+    tail: int | None = None,
     prior: float | None = None,
     noise: int | None = None,
     despike: bool = True,
@@ -72,6 +73,7 @@ def identify(
         feedthrough: Whether `y[k]` may depend on `u[k]`.
         n_centers: Of an RBFN or a state-space model, as is `projection`.
         degree: Of a polynomial.
+        tail: The degree of a state-space model's polynomial tail; with 0 it has none.
         prior: The strength of the regularisation.
         noise: The order of the disturbance model that is trained with the plant. With 0, models
             are trained and compared on their free run, whatever the data.
@@ -96,6 +98,7 @@ def identify(
         prior,
         max_warmup,
         noise,
+        tail,
     )
     given = as_records(data)
     records = [record.to("cpu") for record in given]

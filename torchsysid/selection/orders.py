@@ -1,8 +1,10 @@
 """The search's first phase: linear models, which show the order, dead times and any integrator."""
 
+from torchsysid.estimation.centers import DENSE_ORDER
+from torchsysid.linear.fitting import LOW_ORDER, MAX_ORDER
 from torchsysid.selection import tuning
-from torchsysid.selection.candidate import within
-from torchsysid.selection.families import ARX, LINEAR_STATES, STATE_SPACE
+from torchsysid.selection.candidate import Candidate, within
+from torchsysid.selection.families import ARX, LINEAR_STATES
 from torchsysid.selection.recipe import Family, Recipe
 from torchsysid.selection.state import Jobs, SearchState
 from torchsysid.selection.tuning import ORDERS
@@ -14,11 +16,15 @@ def linear_jobs(state: SearchState) -> Jobs:
     if any(delay > 1 for delay in state.delays):
         yield from _confirm_delays(state)
     delays = tuple(delay - 1 if delay > tuning.HIDDEN_DELAY else 0 for delay in state.delays)
-    needs_states = LINEAR_STATES in state.families or STATE_SPACE in state.families
+    needs_states = LINEAR_STATES in state.families or any(f.start is None for f in state.families)
     for step, order in enumerate(ORDERS):
         few_lags = step == 0 or order * state.n_y <= tuning.MOST_ARX_LAGS
         if few_lags and _worth_trying(state, ARX, step):
             yield from state.new_jobs(_arx(order, state.delays))
+        if needs_states and step and ORDERS[step - 1] == LOW_ORDER:
+            yield from _many_modes(state, step, delays)
+        if state.only_modes_and_noise:
+            return
         if needs_states and _worth_trying(state, LINEAR_STATES, step):
             yield from state.new_jobs(Recipe(LINEAR_STATES, order, delays))
         if step + 1 >= tuning.ALWAYS_TRIED:
@@ -35,9 +41,13 @@ def linear_jobs(state: SearchState) -> Jobs:
         yield None
 
 
-def lowest_good_order(state: SearchState, family: Family, margin: float = tuning.KNEE) -> int:
-    """The lowest order whose score is within `margin` of the family's best."""
-    orders = [candidate.recipe.order for candidate in within(state.ranked(family), margin)]
+def lowest_good_order(state: SearchState, family: Family) -> int:
+    """The lowest order whose score is nearly the family's best."""
+    return _lowest_order(state.ranked(family), tuning.KNEE)
+
+
+def _lowest_order(ranked: list[Candidate], margin: float) -> int:
+    orders = [candidate.recipe.order for candidate in within(ranked, margin)]
     return max(min(orders, default=2), 1)
 
 
@@ -55,11 +65,26 @@ def _worth_trying(state: SearchState, family: Family, step: int) -> bool:
         return True
     # A mode takes two states, so state-space models get one more step to show a gain.
     useless_steps = 1 if family is ARX else 2
-    good_enough = lowest_good_order(state, family, tuning.STALLED)
+    below = [c for c in state.ranked(family) if c.recipe.order < ORDERS[step]]
+    good_enough = _lowest_order(below, tuning.STALLED)
     if step >= tuning.ALWAYS_TRIED and good_enough <= ORDERS[step - 1 - useless_steps]:
         return False
-    paying = lowest_good_order(state, family, tuning.PAYING) >= ORDERS[step - 1]
+    paying = _lowest_order(below, tuning.PAYING) >= ORDERS[step - 1]
     return state.spent <= tuning.LINEAR_SHARE * (tuning.PAYING_FACTOR if paying else 1)
+
+
+def _many_modes(state: SearchState, step: int, delays: tuple[int, ...]) -> Jobs:
+    """A model of whatever order the data supports, if low orders are still gaining or fail."""
+    best = next(iter(state.ranked(ARX, LINEAR_STATES)), None)
+    if best is None or best.white or state.pins.order is not None:
+        return
+    if best.rmse.mean() > tuning.FAILING or _worth_trying(state, LINEAR_STATES, step):
+        most = min(MAX_ORDER, state.samples // tuning.SAMPLES_PER_ORDER)
+        if state.pins.max_warmup is not None:
+            most = min(most, state.pins.max_warmup - max(state.pins.delays(delays)))
+        if most > DENSE_ORDER:
+            yield from state.new_jobs(Recipe(LINEAR_STATES, most, delays, or_less=True))
+            yield None
 
 
 def _confirm_delays(state: SearchState) -> Jobs:

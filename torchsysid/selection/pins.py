@@ -8,6 +8,7 @@ from torchsysid.dynamics.disturbance import require_order
 from torchsysid.errors import DataError, SettingError
 from torchsysid.linear.fitting import MAX_ORDER
 from torchsysid.regressors.start import SVR_ROWS
+from torchsysid.regressors.tail import require_tail
 from torchsysid.selection.families import FAMILIES, family_names
 from torchsysid.selection.recipe import Family, Form, Recipe
 from torchsysid.support.checks import require_choice, require_count, require_positive
@@ -28,6 +29,7 @@ class Pins:
     prior: float | None = None
     max_warmup: int | None = None
     noise: int | None = None
+    tail: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("order", "n_centers", "max_warmup"):
@@ -35,6 +37,7 @@ class Pins:
         for name in ("projection", "degree"):
             require_count(name, getattr(self, name))
         require_order(self.noise)
+        require_tail(self.tail or 0)
         require_positive("prior", self.prior, or_zero=True)
         if (self.order or 0) > MAX_ORDER:
             raise SettingError(f"order must be at most {MAX_ORDER}, got {self.order}.")
@@ -77,6 +80,8 @@ class Pins:
             return False
         if (self.n_centers or self.projection) and not family.network:
             return False
+        if self.tail and not (family.network and family.form is Form.STATES):
+            return False
         return not self.degree or family.size == "degree"
 
     def delays(self, found: tuple[int, ...]) -> tuple[int, ...]:
@@ -99,6 +104,7 @@ class Pins:
         pinned: dict[str, Any] = {
             "order": self.order,
             "prior": self.prior,
+            "tail": self.tail if recipe.family.network else None,
             "size": self.n_centers if recipe.family.network else self.degree,
             "projection": self.projection if recipe.family.network else None,
         }

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData
+from torchsysid.estimation.centers import DENSE_ORDER
 from torchsysid.models.base import DynamicModel
 
 
@@ -69,19 +70,17 @@ class Family:
         size: What a recipe's `size` counts, if anything.
         usual: The fields that a recipe has unless it is told otherwise.
         affordable: Whether a recipe with so many features and outputs is cheap enough to compete.
-        bounded: False if larger inputs than the data's may make its models overflow.
     """
 
     name: str
     form: Form
     start: Callable[[Setup], Start] | None
-    first_tries: Callable[[Hints], Mapping[int, Mapping[str, int]]] = lambda hints: {0: {}}
+    first_tries: Callable[[Hints], Mapping[float, Mapping[str, int]]] = lambda hints: {0: {}}
     size: Literal["centres", "degree"] | None = None
     usual: Mapping[str, int] = field(default_factory=dict)
     affordable: Callable[["Recipe", int, int], bool] = lambda recipe, features, outputs: True
     linear: bool = False
     needs_inputs: bool = False
-    bounded: bool = True
 
     @property
     def network(self) -> bool:
@@ -99,7 +98,9 @@ class Recipe:
         taps: The number of consecutive lags of each input.
         size: The number of centres, or a polynomial's degree.
         projection: The number of directions in which an RBFN is nonlinear.
+        channels: As in `StateSpace`, as is `tail`; 0 for an RBFN with a result for every equation.
         prior: The strength of the regularisation.
+        or_less: Whether a linear start may lower the order to what the data supports.
         integrator: As in `StateSpace`.
         unstable: As in `Disturbance`.
         noise: The order of the disturbance model that is trained with the plant.
@@ -111,10 +112,23 @@ class Recipe:
     taps: int = 0
     size: int = 0
     projection: int = 0
+    channels: int = 0
+    tail: int = 0
     prior: float = 1.0
+    or_less: bool = False
     integrator: bool = False
     unstable: bool = False
     noise: int = 0
+
+    @property
+    def many_modes(self) -> bool:
+        """Whether it is of an order that only the modal form affords."""
+        return self.family.form is Form.STATES and self.order > DENSE_ORDER
+
+    @property
+    def bounded(self) -> bool:
+        """False if larger inputs than the data's may make its models overflow."""
+        return self.family.size != "degree" and not self.tail
 
     @property
     def warmup(self) -> int:
@@ -138,6 +152,8 @@ class Recipe:
             parts = [f"y lags {self.order}"] + ([f"u lags {inputs}"] if inputs else [])
         if self.family.size == "degree":
             parts.append(f"degree {self.size}")
-        elif self.size:
+        elif self.size or self.tail:
             parts.append(f"{self.size} centres in {self.projection}-D")
+        parts += [f"tail {self.tail}"] if self.tail else []
+        parts += [f"channels {self.channels}"] if self.channels else []
         return ", ".join(parts + ([f"noise {self.noise}"] if self.noise else []))

@@ -21,6 +21,7 @@ from torchsysid.estimation.disturbances import fit_predictor
 from torchsysid.models.base import DynamicModel
 from torchsysid.models.narx import NARX
 from torchsysid.regressors.base import Regressor
+from torchsysid.regressors.tail import gaussians
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate
 from torchsysid.selection.clock import Clock
@@ -67,9 +68,10 @@ class Refit:
             assert isinstance(model, NARX) and isinstance(model.regressor, Regressor)
             model.regressor.fit_rows(model.rows([*map(with_slow_outputs_bridged, self.records)]))
             return Entry(best, model)
-        members = [best] if holdout.excerpted or best.recipe.noise else members_to_average(ranked)
-        if len(members) > 1 or (holdout.short and best.family.network and not best.recipe.noise):
-            return self._distilled(self._models_to_average(members))
+        if not (holdout.excerpted or best.recipe.noise or best.recipe.channels):
+            members = members_to_average(ranked)
+            if len(members) > 1 or (holdout.short and best.family.network):
+                return self._distilled(self._models_to_average(members))
         self._train([Entry(best, model)], self.records, 1.0, tuning.FINAL_EPOCHS, last=True)
         return Entry(best, model)
 
@@ -132,7 +134,8 @@ class Refit:
         """A copy with room to imitate others, as far as the pins allow."""
         model, rng = copy.deepcopy(entry.model), self.state.rng
         if entry.origin.family.network:
-            centers, directions = resizing.network_of(model).centers.shape
+            flat = resizing.network_of(model).flat()
+            centers, directions = gaussians(flat), flat.projection.shape[1]
             size = max(centers, tuning.DISTILLED_CENTERS)
             projection = max(directions, min(tuning.DISTILLED_PROJECTION, len(model.features)))
             wanted = self.state.pins.apply(

@@ -71,7 +71,7 @@ class Search:
             return False
         if shows_drift(best, state.holdout):
             return True
-        if not closer_look:
+        if not closer_look or best.recipe.many_modes:
             return False
         recipe = replace(best.recipe, noise=tuning.NOISE_ORDER)
         job = Job(recipe, tuning.PROBE_EPOCHS, lambda fold, _: copy.deepcopy(best.models[fold]))
@@ -82,10 +82,10 @@ class Search:
         ranked, spent = self.state.ranked(), self.state.spent
         if not ranked:
             return False
-        if spent >= 1:
-            self.reason = "budget spent"
-        elif spent > tuning.LEAST_SHARE and self._only_noise_is_left(ranked[0]):
+        if self.state.only_modes_and_noise or self._only_noise_is_left(ranked[0]):
             self.reason = "only noise is left"
+        elif spent >= 1:
+            self.reason = "budget spent"
         else:
             return self.clock.search_over()
         return True
@@ -94,11 +94,11 @@ class Search:
         """Whether its errors are white, and the last third of the jobs has gained nothing."""
         early = self.state.results[: len(self.state.results) * 2 // 3]
         stalled = any(candidate.score < best.score + best.standard_error for candidate in early)
-        return stalled and (best.redundancy < tuning.WHITE or best.rmse.max() < tuning.EXACT)
+        return self.state.spent > tuning.LEAST_SHARE and stalled and best.white
 
     def play_off(self) -> None:
         """If the search saw only an excerpt, train its leaders on the rest and score them again."""
-        if self.state.holdout.excerpted:
+        if self.state.holdout.excerpted and not self.state.only_modes_and_noise:
             leaders = within(self.state.leaders()[: tuning.FINALISTS], tuning.FINALIST_BEHIND)
             jobs = map(self._continued, leaders)
             self._run(jobs, self.finalists, self.clock.search_over, whole=True)

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from torchsysid.data.record import IOData
-from torchsysid.estimation.centers import Shape, with_centers
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate, Job, best_first
-from torchsysid.selection.families import LINEAR_STATES, STATE_SPACE
+from torchsysid.selection.families import FED_BACK, LINEAR_STATES, STATE_SPACE
+from torchsysid.selection.from_linear import job_on
 from torchsysid.selection.holdout import Holdout
 from torchsysid.selection.pins import Pins
 from torchsysid.selection.recipe import Family, Form, Recipe
@@ -70,21 +68,27 @@ class SearchState:
         """Whether no other family competes for the budget."""
         return len({family.name for family in self.families}) == 1
 
+    @property
+    def only_modes_and_noise(self) -> bool:
+        """Whether a linear model of many modes leaves white errors. A nonlinearity would ring."""
+        return any(c.family.linear and c.recipe.many_modes and c.white for c in self.ranked()[:1])
+
     def ranked(self, *families: Family) -> list[Candidate]:
         """The usable results, best first; by default those of the families that may win."""
         return best_first([c for c in self.results if c.family in (families or self.families)])
 
     def leaders(self) -> list[Candidate]:
         """The best candidate of each `group`, best first."""
-        groups: dict[tuple[str, int], Candidate] = {}
+        groups: dict[tuple[Family, int], Candidate] = {}
         for candidate in self.ranked():
             groups.setdefault(self.group(candidate), candidate)
         return list(groups.values())
 
-    def group(self, candidate: Candidate) -> tuple[str, int]:
+    def group(self, candidate: Candidate) -> tuple[Family, int]:
         """Its family and, where each order is a search of its own, its order."""
-        by_order = candidate.family is STATE_SPACE or self.one_family
-        return candidate.family.name, candidate.recipe.order if by_order else 0
+        by_order = candidate.family in (STATE_SPACE, FED_BACK) or self.one_family
+        family = LINEAR_STATES if candidate.family.linear else candidate.family
+        return family, candidate.recipe.order if by_order else 0
 
     def allows(self, recipe: Recipe) -> bool:
         """Whether the recipe describes a model, suits the pins and is not too costly."""
@@ -122,20 +126,17 @@ class SearchState:
 
     def _job_from_linear(self, recipe: Recipe) -> Job | None:
         """Put centres on the linear state-space model that is nearest in order, or next above."""
-        linear = [c for c in self.ranked(LINEAR_STATES) if _same_poles(c.recipe, recipe)]
+        linear = [c for c in self.ranked(LINEAR_STATES) if _suits(c.recipe, recipe)]
         if not linear or recipe.family not in self.families:
             return None
         base = min(linear, key=lambda candidate: abs(candidate.recipe.order - recipe.order - 0.25))
         new = self.pins.apply(replace(recipe, order=base.recipe.order, delays=base.recipe.delays))
-        seed = self.rng.integers(1 << 32)
-
-        def start(fold: int, records: list[IOData]) -> Any:
-            model: Any = base.models[fold]
-            shape = Shape(new.size, new.projection)
-            return with_centers(model, records, shape, np.random.default_rng(seed))
-
-        return Job(new, tuning.CENTER_EPOCHS[self.holdout.length], start)
+        if not new.size and not new.tail:
+            return None
+        return job_on(base, new, self.holdout, int(self.rng.integers(1 << 32)))
 
 
-def _same_poles(one: Recipe, other: Recipe) -> bool:
-    return (one.integrator, one.unstable) == (other.integrator, other.unstable)
+def _suits(linear: Recipe, wanted: Recipe) -> bool:
+    """Whether a linear model has the wanted kind of poles, and a form that takes the RBFN."""
+    same_poles = (linear.integrator, linear.unstable) == (wanted.integrator, wanted.unstable)
+    return same_poles and bool(wanted.channels or not linear.many_modes)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -78,12 +78,14 @@ class Trial:
             is_unstable(fit.model, self.holdout.records) for fit in in_order
         ):
             return Candidate(self.job.recipe, self.work)
-        if not self.job.recipe.family.bounded:
+        if not self.job.recipe.bounded:
             _overdrive(in_order[0].model, self._data(0))
         return self._scored(in_order)
 
     def _data(self, fold: int) -> list[IOData]:
-        return self.holdout.folds[fold].train if self.whole else self.holdout.folds[fold].excerpt
+        if self.whole:
+            return self.holdout.folds[fold].train
+        return self.holdout.data(fold, self.job.recipe)
 
     def _start(self, fold: int, sibling: DynamicModel | None) -> DynamicModel:
         recipe, records = self.job.recipe, self._data(fold)
@@ -99,6 +101,8 @@ class Trial:
             model, work = recipe.family.start(setup)
         self.work += work
         train_with_disturbances(model, recipe.noise)
+        for easier in self.job.approach(records):
+            self._train(easier, model, tuning.STAGE_EPOCHS)
         return model
 
     def _fit(self, fold: int, model: DynamicModel) -> _Fit:
@@ -149,8 +153,11 @@ class Trial:
         repeats = redundancy(torch.from_numpy(errors / (rmse + 1e-12)))
         charge = tuning.CHARGE * (size * repeats / errors.size + math.log(size) / 2)
         weight = tuning.WHITENED_WEIGHT if self.job.recipe.noise else 1
+        recipe = self.job.recipe
+        if recipe.or_less:
+            recipe = replace(recipe, order=fits[0].model.wiring().live, or_less=False)
         return Candidate(
-            self.job.recipe,
+            recipe,
             self.work,
             models=[fit.model for fit in fits],
             rmse=rmse,

@@ -18,13 +18,15 @@ IN_FLIGHT = 3  # jobs under way at once; fixed, so that the result does not depe
 EPOCH_WORK = 3e-3  # Python's overhead
 SOLVE_WORK = 3e-11  # for each parameter³
 SAMPLE_WORK = 4e-7  # for each sample, whatever the model's size
-RECURSION_WORK, RECURSION_EXTRA = 2e-10, 6  # each sample × result × (states + extra) × parameter
+RECURSION_WORK = 2e-10  # for each sample × coupling × parameter
 GRAM_WORK = 2.5e-11  # for each sample × output × parameter²
+FILTERED_EXTRA = 5  # a modal core has states × (inputs + so many) signals in place of those columns
 WHITENING_FACTOR = 1.4  # on all of that, with a disturbance model
 SETUP_EPOCHS = 2  # what laying out a training costs
 PIECE_WORK, PIECE_EPOCH_WORK = 2e-3, 1.5e-4  # for each piece's initial state: once, and each epoch
 COPY_WORK, FAILURE_WORK = 0.015, 0.02  # of a start from another model, and of a failed job
 SUBSPACE_WORK, ARX_WORK, KERNEL_WORK = 0.05, 0.01, 0.03  # of the other starts
+MODES_EPOCHS = 30  # what the exchange of modes costs, in a linear start of high order
 WIDTH_SEARCH_WORK, IV_SEARCH_WORK = 0.02, 0.3  # of a kernel's tuning, × terms ** 1.5; and of IV4's
 ONE_STEP_ROWS = 4000  # that an RBFN's start trains on, about
 
@@ -32,6 +34,8 @@ ONE_STEP_ROWS = 4000  # that an RBFN's start trains on, about
 FOLDS = 4  # of a short record; more would cost more than their better estimate is worth
 LONGEST_BLOCK = 6000  # held-out samples in a row; more do not change the ranking
 EXCERPT, PIECE = 10_000, 2500  # samples of a long record that the search trains on, and of a piece
+LONG_EXCERPT, LONG_PIECE = 30_000, 10_000  # the same for a model of many modes
+HELD_OF_PERIOD = 5  # one part in so many of each period, where there is only one fold
 WINDOW = 50  # measured samples that start a scored run, as in the public benchmarks
 SHORTEST_CYCLE = 200  # samples; a shorter period of the input is not worth treating as the record
 MOVES_KEPT = 10  # an input counts as still if holding out shrinks its range by more than this
@@ -61,10 +65,11 @@ GAUSSIAN = 3.6  # the innovations' kurtosis; a model's own errors come in bursts
 # Stopping early.
 LEAST_SHARE = 0.4  # of the search, before which white errors do not end it
 WHITE = 1.3  # the redundancy under which errors count as white noise
+FLAT = 0.9  # the spectral flatness from which no resonance is left in them
 EXACT = 1e-6  # standard deviations of error, which leave nothing to gain
 
 # Linear models.
-ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32)
+ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 48, 64)
 ALWAYS_TRIED = 4  # of those; the error can stall at first, and fall later
 SAMPLES_PER_ORDER = 10  # with fewer, an order only fits noise
 MOST_ARX_LAGS = 12  # of all outputs; beyond them, the state-space form is better conditioned
@@ -78,13 +83,17 @@ MOST_INTEGRATING_ORDER = 6
 # First tries.
 LINEAR_EPOCHS, FIRST_EPOCHS = 6, 15  # enough to rank a model, not to finish it
 CENTER_EPOCHS = {"short": 40, "long": 25}  # after centres are put on a linear model
+TAIL_EPOCHS = 50  # of a tail alone, which has few parameters but far to go
+TAIL_DEGREE = 3  # a spring that hardens or softens
+GRADUAL_ODDS = 0.4  # that feedback around a core starts on quiet data or on short runs
+STAGE_EPOCHS = 10  # on each such stage
 FIRST_CENTERS = {"short": 6, "long": 10}
 ONE_STEP_EPOCHS = 15  # of an RBFN's start
 GAUSSIAN_RANK, POLYNOMIAL_RANK = 60, 300  # centres of a kernel model; free-run training needs few
 MAX_MONOMIALS, MAX_TERMS = 170, 8  # beyond them a kernel family costs too much to compete
 
 # Variations.
-MAX_CENTERS, MAX_PROJECTION, MAX_DEGREE = 40, 6, 5
+MAX_CENTERS, MAX_PROJECTION, MAX_CHANNELS, MAX_DEGREE = 40, 6, 4, 5
 PRIOR_STEP, PRIOR_RANGE = 5, (1e-2, 1e3)
 # The odds of each change. Short records overfit and have many local minima; long ones need epochs.
 ODDS: dict[str, dict[str, float]] = {
@@ -95,6 +104,8 @@ ODDS: dict[str, dict[str, float]] = {
     "remove centres": {"short": 1, "long": 0.2},
     "add direction": {"short": 1.5, "long": 1.5},
     "add state": {"short": 1.5, "long": 1.5},
+    "add channel": {"short": 0.5, "long": 1},
+    "add tail": {"short": 1, "long": 1},
     "restart": {"short": 5, "long": 2.5},
 }
 RESTRUCTURE_ODDS, NETWORK_RESTRUCTURE_ODDS = 4, 1.5  # a network has other ways to change
@@ -118,7 +129,8 @@ FAILING = 0.2  # standard deviations of coloured error, from which a linear mode
 FEW_LEVELS = 6  # of an input; so few cannot show a curve
 EVIDENT = 1.2  # a ratio of errors beyond which, on random plants, the nonlinear model was right
 
-# The check at other amplitudes.
+# The checks at other amplitudes.
+LOUDEST = 0.1  # the share of the held-out samples on which a tail must beat every model without one
 SWEEP_SAMPLES = 30_000
 PEERS, FEWEST_PEERS, PEER_BEHIND = 9, 3, 0.3  # the last in score
 ODD = 6  # times the peers' median distance from their median run

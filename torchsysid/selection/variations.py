@@ -12,7 +12,7 @@ from torchsysid.data.record import IOData
 from torchsysid.estimation import resizing
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate, Job
-from torchsysid.selection.families import STATE_SPACE
+from torchsysid.selection.families import FED_BACK, STATE_SPACE
 from torchsysid.selection.recipe import Form, Recipe
 from torchsysid.selection.state import Jobs, SearchState
 from torchsysid.selection.work import epoch_work
@@ -49,6 +49,15 @@ MOVES = {
         lambda r: replace(r, projection=r.projection + 1),
         lambda model, records, recipe, rng: resizing.widen(model, rng),
         random=True,
+    ),
+    "add channel": Move(
+        lambda r: replace(r, channels=r.channels + 1),
+        lambda model, records, recipe, rng: resizing.add_channel(model, rng),
+        random=True,
+    ),
+    "add tail": Move(
+        lambda r: replace(r, tail=tuning.TAIL_DEGREE),
+        lambda model, records, recipe, rng: resizing.add_tail(model, records, recipe.tail),
     ),
     "add state": Move(
         lambda r: replace(r, order=r.order + 1),
@@ -111,8 +120,10 @@ class Variations:
             "strengthen prior": regularised,
             "weaken prior": regularised,
             "add centres": network,
-            "remove centres": network,
+            "remove centres": network and family is not FED_BACK,
             "add direction": network,
+            "add channel": family is FED_BACK,
+            "add tail": family in (STATE_SPACE, FED_BACK) and not parent.recipe.tail,
             "add state": family is STATE_SPACE,
             "restart": family.form is Form.STATES,
         }
@@ -137,7 +148,8 @@ class Variations:
             model = copy.deepcopy(parent.models[fold])
             return move.model(model, records, child, np.random.default_rng(seed))
 
-        cost = len(parent.models) * epoch_work(parent.models[0], state.samples)
+        samples = sum(map(len, state.holdout.data(0, child)))
+        cost = len(parent.models) * epoch_work(parent.models[0], samples)
         affordable, most = (
             state.budget / tuning.VARIATIONS / cost,
             tuning.MOST_EPOCHS[state.holdout.length],
@@ -149,7 +161,12 @@ class Variations:
         order = recipe.order + int(self.rng.choice(tuning.RESTART_ORDERS))
         size = int(self.rng.choice(tuning.RESTART_CENTERS))
         projection = int(self.rng.choice(tuning.RESTART_PROJECTIONS))
-        return replace(recipe, family=STATE_SPACE, order=order, size=size, projection=projection)
+        restarted = replace(recipe, order=order, size=size, projection=projection)
+        if recipe.channels:  # a tail that was alone stays so
+            return replace(restarted, size=size if recipe.size else 0, channels=projection)
+        if recipe.many_modes:
+            return replace(restarted, family=FED_BACK, channels=projection)
+        return replace(restarted, family=STATE_SPACE)
 
     def _restructured(self, recipe: Recipe) -> Recipe:
         """A NARX recipe with other lags or another size, or in another family."""
@@ -181,6 +198,7 @@ def _out_of_range(parent: Candidate, child: Recipe) -> bool:
         "prior": tuning.PRIOR_RANGE,
         "size": (1, tuning.MAX_CENTERS),
         "projection": (1, widest),
+        "channels": (1, tuning.MAX_CHANNELS),
     }
     for name, (low, high) in ranges.items():
         old, new = getattr(parent.recipe, name), getattr(child, name)

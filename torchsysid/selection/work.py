@@ -18,9 +18,10 @@ def budget_for(records: Sequence[IOData]) -> float:
 
 def epoch_work(plant: Plant, samples: int) -> float:
     """Of one free-run epoch."""
-    size, wiring = plant.n_parameters, plant.wiring()
-    chained = wiring.n_results * (wiring.live + tuning.RECURSION_EXTRA) * size
-    gram = plant.n_y * size**2
+    size, transition = plant.n_parameters, plant.transition()
+    chained, gram = transition.couplings * size, plant.n_y * size**2
+    if transition.has_normal_matrix and not plant.disturbance.with_plant:
+        chained, gram = 0, (transition.live * (plant.n_u + tuning.FILTERED_EXTRA)) ** 2
     each_sample = tuning.SAMPLE_WORK + chained * tuning.RECURSION_WORK + gram * tuning.GRAM_WORK
     work = tuning.EPOCH_WORK + size**3 * tuning.SOLVE_WORK + samples * each_sample
     return work * tuning.WHITENING_FACTOR if plant.disturbance.with_plant else work
