@@ -1,7 +1,7 @@
 """Steady states, and the linearisation around them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from torch import Tensor
 from torchsysid.dynamics.plant import Plant
 from torchsysid.dynamics.transition import Transition
 from torchsysid.errors import DataError, NoSteadyStateError
-from torchsysid.support.checks import as_array
+from torchsysid.linear.frequency import frequency_response, oscillating_poles
+from torchsysid.support.checks import as_array, as_tensor
 from torchsysid.support.devices import without_autocast
 
 SETTLING_STEPS = (200, 5000)  # of a free run, each followed by Newton's method
@@ -26,6 +27,18 @@ class OperatingPoint(NamedTuple):
     state: Tensor
     u: Tensor
     y: Tensor
+
+
+class Mode(NamedTuple):
+    """An oscillation, with the poles `s = 2π frequency (-damping ± j sqrt(1 - damping²))`.
+
+    Attributes:
+        frequency: The natural, undamped frequency in Hz; in cycles per sample if there is no `dt`.
+        damping: The damping ratio, which is negative if the oscillation grows.
+    """
+
+    frequency: float
+    damping: float
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,46 @@ class Linearization:
         """The static gain, `(n_y, n_u)`; not finite at an integrator."""
         with without_autocast(self.A):
             return self.C @ _settle(self.A, self.B) + self.D
+
+    def frequency_response(self, hz: Any) -> Tensor:
+        """`C (zI - A)⁻¹ B + D` at `z = exp(2πj hz dt)`. It carries no gradient.
+
+        Args:
+            hz: One frequency or several, in Hz; in cycles per sample if there is no `dt`.
+
+        Returns:
+            Complex `(..., frequencies, n_y, n_u)`; not finite at a pole on the unit circle.
+        """
+        frequencies = np.atleast_1d(as_array(as_tensor(hz, "hz")))
+        if frequencies.ndim > 1:
+            raise DataError(f"hz must be a number or a vector, got shape {frequencies.shape}.")
+        if not np.isfinite(frequencies).all():
+            raise DataError("hz must be finite, but holds NaN or inf.")
+        cycles = frequencies * (self.dt or 1.0)
+        A, B, C, D = map(as_array, (self.A, self.B, self.C, self.D))
+        batch = A.shape[:-2]
+        response = np.empty((*batch, len(cycles), *D.shape[-2:]), complex)
+        for at in np.ndindex(batch):
+            response[at] = frequency_response(A[at], B[at], C[at], D[at], cycles)
+        dtype = torch.promote_types(self.A.dtype, torch.complex64)
+        return torch.from_numpy(response).to(self.A.device, dtype)
+
+    def modes(self) -> list[Mode]:
+        """One mode for each complex pair of poles, by ascending frequency.
+
+        Real poles have none: a lag, an integrator, a stored input (at zero), or a negative pole,
+        which only alternates from sample to sample. They are in `poles`.
+        """
+        if self.A.ndim > 2:
+            raise DataError(
+                f"modes needs one operating point, got a batch of {tuple(self.A.shape[:-2])}. "
+                "Linearize at each input in turn."
+            )
+        if not self.A.isfinite().all():
+            raise DataError("The model has no finite derivatives at this state, and so no modes.")
+        s = np.log(oscillating_poles(as_array(self.A))) / (self.dt or 1.0)
+        frequencies, dampings = np.abs(s) / (2 * np.pi), -s.real / np.abs(s)
+        return sorted(map(Mode, frequencies.tolist(), dampings.tolist()))
 
 
 def linearize(plant: Plant, state: Tensor, u: Tensor) -> Linearization:
