@@ -1,15 +1,17 @@
-"""What the model itself does, whatever the test data: steps, static curves and terms."""
+"""What the model itself does, whatever the test data: steps, static curves, terms and modes."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch import Tensor
 
+from torchsysid.dynamics.operating import Linearization, Mode
 from torchsysid.errors import SolverError
 from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
+from torchsysid.validation.document import NOT_IN_JSON
 from torchsysid.validation.region import extent
 from torchsysid.validation.summary import Summary
 
@@ -64,6 +66,8 @@ class Behaviour:
             differentiated to find out. Without one there are no static curves, and the state at
             the start of the test data serves instead.
         radius: The largest modulus of the poles there.
+        modes: The oscillations there.
+        linearization: The linear model there, if it has finite derivatives. Not in the JSON.
     """
 
     settles: bool | None
@@ -71,6 +75,8 @@ class Behaviour:
     steps: list[StepResponse]
     static: list[StaticCurve]
     terms: list[TermCurve]
+    modes: list[Mode]
+    linearization: Linearization | None = field(metadata=NOT_IN_JSON)
 
     @property
     def doubling_time(self) -> float:
@@ -78,7 +84,9 @@ class Behaviour:
         return _doubling_time(self.radius)
 
 
-def behaviour(model: DynamicModel, summary: Summary, fallback: Tensor) -> Behaviour:
+def behaviour(
+    model: DynamicModel, summary: Summary, fallback: Tensor, dt: float | None
+) -> Behaviour:
     """Probe the model within the range of its training data. A switch is only ever 0 or 1."""
     excitation = summary.experiment.excitation if summary.experiment else []
     switches = [i for i, each in enumerate(excitation) if each.switch]
@@ -92,7 +100,10 @@ def behaviour(model: DynamicModel, summary: Summary, fallback: Tensor) -> Behavi
         state, settles = fallback, False
     except RuntimeError:  # a user's module may have no derivative
         state = fallback
-    steps, static, radius = [], [], _radius(model, u, state)
+    local = _linearized(model, u, state)
+    if local is not None:
+        local = replace(local, dt=dt)  # the test data's, if the model has none
+    steps, static, radius = [], [], _radius(model, local)
     length = LONGEST_STEP
     if model.disturbance.unstable:
         length = int(np.clip(DOUBLINGS * _doubling_time(radius), SHORTEST_STEP, LONGEST_STEP))
@@ -105,20 +116,27 @@ def behaviour(model: DynamicModel, summary: Summary, fallback: Tensor) -> Behavi
         steps.append(_step(model, state, u, i, size, length, both_ways=i not in switches))
         if settles:
             static.append(_static(model, u, i, np.linspace(low[at], high[at], points)))
-    return Behaviour(settles, radius, steps, static, [*_terms(model, low, high)])
+    terms, modes = [*_terms(model, low, high)], [] if local is None else local.modes()
+    return Behaviour(settles, radius, steps, static, terms, modes, local)
 
 
 def _doubling_time(radius: float) -> float:
     return float(np.log(2) / np.log(radius)) if radius > 1 else np.inf
 
 
-def _radius(model: DynamicModel, u: Tensor, state: Tensor) -> float:
+def _linearized(model: DynamicModel, u: Tensor, state: Tensor) -> Linearization | None:
     with suppress(RuntimeError):
         local = model.linearize(u, state)
         if local.A.isfinite().all():
-            live = model.wiring().live  # the other states are past inputs, with poles at zero
-            return float(np.abs(np.linalg.eigvals(as_array(local.A)[:live, :live])).max(initial=0))
-    return np.nan
+            return local
+    return None
+
+
+def _radius(model: DynamicModel, local: Linearization | None) -> float:
+    if local is None:
+        return np.nan
+    live = model.wiring().live  # the other states are past inputs, with poles at zero
+    return float(np.abs(np.linalg.eigvals(as_array(local.A)[:live, :live])).max(initial=0))
 
 
 def _step(
@@ -147,7 +165,8 @@ def _static(model: DynamicModel, u: Tensor, index: int, values: np.ndarray) -> S
         held[index] = value
         with suppress(SolverError):
             point = model.steady_state(held)
-            y[k], radius[k] = as_array(point.y), _radius(model, held, point.state)
+            y[k] = as_array(point.y)
+            radius[k] = _radius(model, _linearized(model, held, point.state))
     return StaticCurve(model.input_names[index], values, y, radius)
 
 

@@ -3,109 +3,122 @@
 `output` is a channel's name or position. `legend` labels the curves.
 """
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from torchsysid.errors import SettingError
 from torchsysid.validation.correlation import Correlation
+from torchsysid.validation.drawing import (
+    ALERT,
+    LINEAR,
+    MEASURED,
+    MODEL,
+    OUTSIDE,
+    PREDICTED,
+    extremes,
+    frame,
+    index_of,
+    label_axes,
+    thinned,
+    time_axis,
+    time_label,
+)
+from torchsysid.validation.drawing import legend as legend
 from torchsysid.validation.evidence import LEVEL
+from torchsysid.validation.frequency_plots import bode_gain as bode_gain
+from torchsysid.validation.frequency_plots import bode_phase as bode_phase
+from torchsysid.validation.frequency_plots import error_spectrum as error_spectrum
 from torchsysid.validation.results import Results
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-MEASURED, MODEL, PREDICTED, LINEAR = "#555555", "#1f6fb4", "#17a5b8", "#d98c1f"
-ALERT, OUTSIDE = "#c0392b", "#f6dcd8"
-BINS = 600  # a longer signal is drawn as the extremes of this many bins
 
 
 def simulation(
     ax: "Axes", report: Results, output: int | str = 0, samples: slice = slice(None)
 ) -> None:
     """Measured against simulated, with the band, the outliers and unfamiliar inputs."""
-    o, run = _index(report.outputs, output), report.run
-    time, y, fit = _time(report)[samples], run.measured[samples, o], run.simulated[samples, o]
-    ax.plot(*_thinned(time, y), color=MEASURED, lw=0.7, label="measured")
-    ax.plot(*_thinned(time, fit), color=MODEL, lw=0.9, alpha=0.85, label=_kind_of_run(report))
+    o, run = index_of(report.outputs, output), report.run
+    time, y, fit = time_axis(report)[samples], run.measured[samples, o], run.simulated[samples, o]
+    ax.plot(*thinned(time, y), color=MEASURED, lw=0.7, label="measured")
+    ax.plot(*thinned(time, fit), color=MODEL, lw=0.9, alpha=0.85, label=_kind_of_run(report))
     _band(ax, time, fit, run.reach[samples, o])
     _annotate(ax, report, time, y, run.spikes[samples, o])
-    _frame(ax, y)
-    _label(ax, _clock(report), report.outputs[o])
+    frame(ax, y)
+    label_axes(ax, time_label(report), report.outputs[o])
 
 
 def residuals(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """Measured minus simulated, inside the band, and where the plant has changed."""
-    o, run, time = _index(report.outputs, output), report.run, _time(report)
+    o, run, time = index_of(report.outputs, output), report.run, time_axis(report)
     errors = run.measured[:, o] - run.simulated[:, o]
-    ax.plot(*_thinned(time, errors), color=MEASURED, lw=0.6)
+    ax.plot(*thinned(time, errors), color=MEASURED, lw=0.6)
     _band(ax, time, np.zeros(len(time)), run.reach[:, o])
     _annotate(ax, report, time, errors, run.spikes[:, o])
     for change in report.changes or []:
         if change.output == report.outputs[o]:
             onset = time[run.starts[change.record] + change.sample]
             ax.axvline(onset, color=ALERT, lw=1.5, ls="--", label="start of the change")
-    _frame(ax, errors)
-    _label(ax, _clock(report), "residual")
+    frame(ax, errors)
+    label_axes(ax, time_label(report), "residual")
 
 
 def disturbance(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """What the plant leaves of the measurements, and what the disturbance model leaves of that."""
-    o, run, time = _index(report.outputs, output), report.run, _time(report)
-    ax.plot(*_thinned(time, run.errors[:, o]), color=MEASURED, lw=0.7, label="disturbance")
-    ax.plot(*_thinned(time, run.whitened[:, o]), color=PREDICTED, lw=0.5, label="whitened")
-    _label(ax, _clock(report), report.outputs[o])
+    o, run, time = index_of(report.outputs, output), report.run, time_axis(report)
+    ax.plot(*thinned(time, run.errors[:, o]), color=MEASURED, lw=0.7, label="disturbance")
+    ax.plot(*thinned(time, run.whitened[:, o]), color=PREDICTED, lw=0.5, label="whitened")
+    label_axes(ax, time_label(report), report.outputs[o])
 
 
 def horizon(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """The error against the number of steps predicted ahead."""
-    o, (steps, own, linear) = _index(report.outputs, output), report.horizon
+    o, (steps, own, linear) = index_of(report.outputs, output), report.horizon
     ax.plot(steps, own[:, o], ".-", ms=3, color=MODEL, label="model")
     if report.baseline:
         ax.plot(steps, linear[:, o], color=LINEAR, label="linear model")
     ax.set_ylim(bottom=0)
-    _label(ax, "steps ahead", f"RMSE of {report.outputs[o]}")
+    label_axes(ax, "steps ahead", f"RMSE of {report.outputs[o]}")
 
 
 def autocorrelation(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """Of the free-run and the one-step residual, with 99% bounds."""
-    tests = report.residuals[_index(report.outputs, output)]
+    tests = report.residuals[index_of(report.outputs, output)]
     _correlation(
         ax, tests.free_run, MEASURED, "plant's residual" if report.unstable else "free-run residual"
     )
     _correlation(ax, tests.one_step, PREDICTED, "1-step residual")
-    _label(ax, "lag", "autocorrelation")
+    label_axes(ax, "lag", "autocorrelation")
 
 
 def cross_correlation(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """Of the free-run residual with each earlier input, with 99% bounds."""
-    for name, test in report.residuals[_index(report.outputs, output)].inputs.items():
+    for name, test in report.residuals[index_of(report.outputs, output)].inputs.items():
         _correlation(ax, test, _colour(report, name), name)
-    _label(ax, "lag", "correlation with input")
+    label_axes(ax, "lag", "correlation with input")
 
 
 def step_response(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """The response to a step up (solid) and down (dashed) in each input."""
-    o = _index(report.outputs, output)
+    o = index_of(report.outputs, output)
     for step in report.behaviour.steps:
         time, colour = np.arange(len(step.up)) * (report.dt or 1), _colour(report, step.input)
         label = f"{step.input} ± {step.size:.3g}"
-        ax.plot(*_thinned(time, step.up[:, o]), color=colour, label=label)
-        ax.plot(*_thinned(time, step.down[:, o]), "--", color=colour, lw=1)
+        ax.plot(*thinned(time, step.up[:, o]), color=colour, label=label)
+        ax.plot(*thinned(time, step.down[:, o]), "--", color=colour, lw=1)
     ax.axhline(0, color=MEASURED, lw=0.5)
-    _label(ax, f"{_clock(report)} after the step", f"change in {report.outputs[o]}")
+    label_axes(ax, f"{time_label(report)} after the step", f"change in {report.outputs[o]}")
 
 
 def static_curve(ax: "Axes", report: Results, output: int | str = 0) -> None:
     """The steady output against each input; crosses mark unstable points."""
-    o = _index(report.outputs, output)
+    o = index_of(report.outputs, output)
     for curve in report.behaviour.static:
         x, unstable = _swept(ax, report, curve.u), curve.radius >= 1
         ax.plot(x, curve.y[:, o], color=_colour(report, curve.input), label=curve.input)
         if unstable.any():
             ax.plot(x[unstable], curve.y[unstable, o], "x", color=ALERT, label="unstable")
-    _label(ax, None, f"steady {report.outputs[o]}")
+    label_axes(ax, None, f"steady {report.outputs[o]}")
 
 
 def stability(ax: "Axes", report: Results) -> None:
@@ -114,43 +127,16 @@ def stability(ax: "Axes", report: Results) -> None:
         x = _swept(ax, report, curve.u)
         ax.plot(x, curve.radius, color=_colour(report, curve.input), label=curve.input)
     ax.axhline(1, color=ALERT, lw=0.8, ls=":", label="stability limit")
-    _label(ax, None, "largest |pole|")
+    label_axes(ax, None, "largest |pole|")
 
 
 def term(ax: "Axes", report: Results, index: int | str = 0) -> None:
     """One nonlinearity of an additive model, by position or by its regressor's name."""
     terms = report.behaviour.terms
-    curve = terms[_index([t.regressor for t in terms], index)]
+    curve = terms[index_of([t.regressor for t in terms], index)]
     for o, name in enumerate(report.outputs):
         ax.plot(curve.x, curve.y[:, o], color=f"C{o}", label=name)
-    _label(ax, curve.regressor, "contribution")
-
-
-def legend(axes: Sequence["Axes"], on: Any = None, **options: Any) -> None:
-    """One legend for some axes, `on` a figure or the first of them, with its labels as text."""
-    artists = [artist for ax in axes for artist in (*ax.lines, *ax.collections)]
-    entries: dict[str, Any] = {}
-    for artist in artists:
-        if not str(artist.get_label()).startswith("_child"):  # matplotlib's name for unlabelled
-            entries.setdefault(str(artist.get_label()), artist)
-    if entries:
-        # Labels are set afterwards, because matplotlib drops those with a leading underscore.
-        box = (on or axes[0]).legend(entries.values(), ["x"] * len(entries), **options)
-        for text, label in zip(box.get_texts(), entries, strict=True):
-            text.set(text=label, parse_math=False, usetex=False)
-
-
-def _index(names: Sequence[str], key: int | str) -> int:
-    known: dict[int | str, int] = {k: i for i, name in enumerate(names) for k in (i, name)}
-    if key not in known:
-        raise SettingError(f"There is no {key!r} to plot; the choices are {list(names)}.")
-    return known[key]
-
-
-def _label(ax: "Axes", x: str | None, y: str) -> None:
-    if x is not None:
-        ax.set_xlabel(x, parse_math=False, usetex=False)
-    ax.set_ylabel(y, parse_math=False, usetex=False)
+    label_axes(ax, curve.regressor, "contribution")
 
 
 def _colour(report: Results, name: str) -> str:
@@ -161,14 +147,6 @@ def _kind_of_run(report: Results) -> str:
     return "plant's 1-step prediction" if report.unstable else "free run"
 
 
-def _clock(report: Results) -> str:
-    return "time" if report.dt else "samples"
-
-
-def _time(report: Results) -> np.ndarray:
-    return np.arange(len(report.run.u)) * (report.dt or 1.0)
-
-
 def _swept(ax: "Axes", report: Results, u: np.ndarray) -> np.ndarray:
     """Where a static curve lies along the x axis, which several inputs have to share."""
     alone = len(report.inputs) == 1
@@ -177,22 +155,9 @@ def _swept(ax: "Axes", report: Results, u: np.ndarray) -> np.ndarray:
     return u if alone else np.linspace(0, 100, len(u))
 
 
-def _extremes(time: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    edges = np.unique(np.linspace(0, len(y), BINS, endpoint=False).astype(int))
-    y = np.where(np.isfinite(y), y, np.nan)
-    return time[edges], np.fmin.reduceat(y, edges), np.fmax.reduceat(y, edges)
-
-
-def _thinned(time: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if len(y) <= 2 * BINS:
-        return time, np.where(np.isfinite(y), y, np.nan)
-    time, low, high = _extremes(time, y)
-    return time.repeat(2), np.c_[low, high].ravel()
-
-
 def _band(ax: "Axes", time: np.ndarray, middle: np.ndarray, reach: np.ndarray) -> None:
     if np.isfinite(reach).any():
-        (at, low, _), high = _extremes(time, middle - reach), _extremes(time, middle + reach)[2]
+        (at, low, _), high = extremes(time, middle - reach), extremes(time, middle + reach)[2]
         ax.fill_between(at, low, high, color=MODEL, alpha=0.2, lw=0, label=f"{LEVEL:.0%} band")
 
 
@@ -207,7 +172,7 @@ def _annotate(
     outside = np.zeros(len(report.run.u))
     for record, start, stop, *_ in report.excursions:
         outside[starts[record] + start : starts[record] + stop] = 1
-    at, _, marked = _extremes(time, outside[np.rint(time / step).astype(int)])
+    at, _, marked = extremes(time, outside[np.rint(time / step).astype(int)])
     edges = np.r_[at, time[-1] + step][np.flatnonzero(np.diff(np.r_[0, marked, 0]))].reshape(-1, 2)
     across: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "zorder": 0}
     if len(edges):
@@ -216,14 +181,6 @@ def _annotate(
     if 1 < len(starts) <= 100:
         ax.vlines(starts[1:] * step, 0, 1, color=MEASURED, lw=0.6, ls=":", **across)
     ax.set_xlim(time[0], time[-1] + step)
-
-
-def _frame(ax: "Axes", y: np.ndarray) -> None:
-    """Keep a runaway simulation or band from squeezing `y` flat."""
-    known = y[np.isfinite(y)]
-    if len(known) and (span := np.ptp(known)) > 0:
-        low, high = ax.get_ylim()
-        ax.set_ylim(max(low, known.min() - span / 2), min(high, known.max() + span / 2))
 
 
 def _correlation(ax: "Axes", test: Correlation | None, colour: str, label: str) -> None:

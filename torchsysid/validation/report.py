@@ -1,28 +1,24 @@
 """`validate`, and the report that it returns."""
 
-import json
-import math
-import os
 import textwrap
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from torchsysid.data.record import Records
-from torchsysid.data.screening import screen
+from torchsysid.data.screening import Screened, screen
 from torchsysid.errors import SettingError
 from torchsysid.models.base import DynamicModel
 from torchsysid.support import ranks
-from torchsysid.support.checks import require_choice, require_count
-from torchsysid.support.files import replacing
+from torchsysid.support.checks import require_count
 from torchsysid.validation import evidence
 from torchsysid.validation.behaviour import behaviour
 from torchsysid.validation.change import Change, find_changes
 from torchsysid.validation.disturbance import disturbance_sizes
+from torchsysid.validation.document import Document, plain
 from torchsysid.validation.evidence import ONE_STEP
 from torchsysid.validation.experiment import Experiment
 from torchsysid.validation.findings import Finding
@@ -34,7 +30,7 @@ from torchsysid.validation.text import aligned
 from torchsysid.validation.uncertainty import run_uncertainty
 from torchsysid.validation.verdict import judge
 
-SUFFIXES = (".html", ".htm", ".json")
+PRINTED_MODES = 20  # the page and the JSON have them all
 _PARTS = {
     "baseline": "linear model",
     "calibration": "band",
@@ -44,7 +40,7 @@ _PARTS = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Report(Results):
+class Report(Results, Document):
     """The results with their verdict. Print it, show it in a notebook, or `save` it."""
 
     @cached_property
@@ -64,30 +60,23 @@ class Report(Results):
             for grade, text in findings
         ]
         title = f"{self.model}, on {self.scored:,} samples after a warmup of {self.warmup}"
-        return "\n".join([title, "", aligned(self.table(), left=2), "", overall.text, *details])
+        parts = [title, aligned(self.table(), left=2)]
+        if self.behaviour.modes:
+            parts.append(self._printed_modes())
+        return "\n\n".join([*parts, "\n".join([overall.text, *details])])
 
-    def _repr_html_(self) -> str:
-        from torchsysid.validation.page import render
-
-        return render(self, self.findings, standalone=False)
+    def _printed_modes(self) -> str:
+        table = aligned(self.mode_table()[: 1 + PRINTED_MODES], left=1)
+        further = len(self.behaviour.modes) - PRINTED_MODES
+        return f"{table}\nand {further} more" if further > 0 else table
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON values, with `None` for any number that is not finite."""
-        parts = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "run"}
-        return _plain({"verdict": self.verdict, "findings": self.findings, **parts})
+        return plain({"verdict": self.verdict, "findings": self.findings}) | plain(self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained page or the JSON, as the suffix `.html` or `.json` says."""
-        suffix = Path(path).suffix.lower()
-        require_choice("A report's suffix", suffix, SUFFIXES)
-        if suffix == ".json":
-            text = json.dumps(self.to_dict(), allow_nan=False, ensure_ascii=False, indent=1)
-        else:
-            from torchsysid.validation.page import render
+    def _page(self, standalone: bool) -> str:
+        from torchsysid.validation.page import report_page
 
-            text = render(self, self.findings, standalone=True)
-        with replacing(path) as file:
-            file.write(text.encode())
+        return report_page(self, self.findings, standalone)
 
 
 @torch.no_grad()
@@ -109,8 +98,14 @@ def validate(
     require_count("warmup", warmup, least=model.warmup)
     despike = model.despike if despike is None else despike
     screened = screen(model.match(data), despike).reviewed(model.predict)
+    warmup = default_warmup(model, screened.clean) if warmup is None else int(warmup)
+    return report_on(model, screened, warmup)
+
+
+def report_on(model: DynamicModel, screened: Screened, warmup: int) -> Report:
+    """`validate`, on data that has the model's channels and has been screened."""
     records, names = screened.clean, model.output_names
-    warmup = default_warmup(model, records) if warmup is None else int(warmup)
+    dt = model.dt or records[0].dt
     summary, pieces = summary_of(model), split(records, warmup)
     unavailable: dict[str, list[str]] = {}
     for part, reason in summary.problems.items():
@@ -121,7 +116,7 @@ def validate(
         predicted, errors = evidence.predict_all(model, run, pieces, warmup)
         linear, linear_errors = evidence.predict_all(summary.baseline, run, pieces, warmup)
         horizon = evidence.Horizon(np.arange(len(errors)) + 1, errors, linear_errors)
-        probed = behaviour(model, summary, first_state(model, pieces[0].data, warmup))
+        probed = behaviour(model, summary, first_state(model, pieces[0].data, warmup), dt)
         scores = evidence.scores(names, ONE_STEP, run, predicted, linear)
         if model.disturbance.unstable:
             scores += evidence.scores_ahead(names, run, horizon, probed.doubling_time)
@@ -135,7 +130,7 @@ def validate(
             linear=model.transition().is_linear,
             inputs=model.input_names,
             outputs=names,
-            dt=model.dt or records[0].dt,
+            dt=dt,
             warmup=warmup,
             scored=_measured(run, run.simulated),
             banded=_measured(run, run.reach),
@@ -173,17 +168,3 @@ def _plant_itself(
 
 def _measured(run: evidence.Run, values: np.ndarray) -> int:
     return int((~np.isnan(run.measured) & ~np.isnan(values)).any(1).sum())
-
-
-def _plain(value: Any) -> Any:
-    if is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
-    elif hasattr(value, "_asdict"):
-        value = value._asdict()
-    elif hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
