@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from torchsysid.training.arla import ARLA as ARLA
     from torchsysid.training.levenberg import LevenbergMarquardt as LevenbergMarquardt
     from torchsysid.updating.update import update as update
+    from torchsysid.validation.comparison import compare as compare
     from torchsysid.validation.frf import frf as frf
     from torchsysid.validation.report import validate as validate
 
@@ -68,6 +69,7 @@ _HOMES = {
     "update": "updating.update",
     "identify": "selection.identify",
     "validate": "validation.report",
+    "compare": "validation.comparison",
     "frf": "validation.frf",
     "save": "storage",
     "load": "storage",
