@@ -607,3 +607,19 @@ def test_no_despike_is_passed_on_and_remembered(tanh_plant, tmp_path, capsys):
     assert "sensor spike" not in capsys.readouterr().out
     assert main(["validate", str(run), str(path), "--despike"]) == 0
     assert "2 likely sensor spikes" in capsys.readouterr().out
+
+
+def test_compare_scores_saved_models_on_one_file(cli):
+    models = {"a.pt": arx(record(plant()), "a.pt"), "b.pt": arx(record(plant(pole=0.6)), "b.pt")}
+    expected = tsi.compare(models, record(write(plant(seed=1))))
+    cli("compare a.pt b.pt new.csv --out both")
+    saved = json.loads(Path("both", "comparison.json").read_bytes())
+    assert [row["model"] for row in saved["rows"]] == ["a.pt", "b.pt"]
+    assert [row["rmse"] for row in saved["rows"]] == pytest.approx([r.rmse for r in expected.rows])
+    assert "<svg" in Path("both", "comparison.html").read_text(encoding="utf-8")
+
+    cli("compare a.pt b.pt --test new.csv new.csv --out twice.json")
+    assert json.loads(Path("twice.json").read_bytes())["scored"] == 2 * expected.scored
+    cli("compare a.pt b.pt new.csv --out both", status=1)
+    cli("compare a.pt a.pt new.csv", status=1)
+    cli("compare a.pt new.csv", status=2)

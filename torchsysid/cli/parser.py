@@ -201,6 +201,15 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     sub.add("run", _WARMUP | SCREENING | _DEVICE)
     sub.add("reading (default: as the training file)", READING | _INHERIT)
 
+    sub = command("compare", "score several models on the same recordings", False)
+    last = "model files or runs' folders, and last the data file unless --test is given"
+    sub.add_argument("paths", nargs="+", **_one(Path, "MODEL", last))
+    sub.add("test data", {"test": TESTING["test"] | {"help": "files to judge the models on"}})
+    sub.add("channels (default: the first model's)", CHANNELS)
+    sub.add_out("PATH", "a folder for comparison.html and .json, or one .html or .json file")
+    sub.add("run", _WARMUP | SCREENING | _DEVICE)
+    sub.add("reading (default: as the first model's training file)", READING | _INHERIT)
+
     sub = command("update", "learn from new recordings, without the old ones, and save a new model")
     sub.add_argument("files", nargs="+", **_one(Path, "FILE", "data of the plant as it is now"))
     sub.add("channels (default: the model's)", CHANNELS)
@@ -229,6 +238,8 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     sub.add("search", {name: SEARCH[name] for name in ("seed", "effort", "time_limit")})
 
     arguments = parser.parse_args(_attach_negatives(sys.argv[1:] if argv is None else argv))
+    if arguments.command == "compare" and len(arguments.paths) < (2 if arguments.test else 3):
+        commands.choices["compare"].error("expected at least two models, and a data file")
     for option in ("time", "hold"):
         if [name.lower() for name in vars(arguments).get(option) or []] == ["false"]:
             setattr(arguments, option, False)

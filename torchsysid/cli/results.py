@@ -17,8 +17,10 @@ from filelock import FileLock, Timeout
 from torchsysid.errors import SettingError
 from torchsysid.export.writing import require_free
 from torchsysid.support.files import replacing
+from torchsysid.validation.document import SUFFIXES
 
 REPORTS = ("report.html", "report.json")
+COMPARISONS = ("comparison.html", "comparison.json")
 # Where a spreadsheet would start a formula: in a cell, or after what some take for a separator.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@－＝＋＠])")
 
@@ -27,6 +29,13 @@ def new_folder(name: str) -> Path:
     """The first of `runs/name`, `runs/name-2` and so on that does not exist."""
     names = itertools.chain([name], (f"{name}-{count}" for count in itertools.count(2)))
     return next(path for name in names if not (path := Path("runs", name)).exists())
+
+
+def report_paths(out: Path | None, names: Sequence[str]) -> list[Path]:
+    """The one page or JSON file that `--out` names, or else these files in that folder."""
+    if out is None:
+        return []
+    return [out] if out.suffix.lower() in SUFFIXES else [out / name for name in names]
 
 
 @contextmanager

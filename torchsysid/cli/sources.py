@@ -6,6 +6,7 @@ import shlex
 import textwrap
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from torchsysid.cli.config import recordings_in
 from torchsysid.cli.marks import reading_options
 from torchsysid.cli.messages import complain, note
 from torchsysid.cli.parser import ABOUT_TIME, READING, as_list, flag
-from torchsysid.cli.recordings import names_of, read_at
+from torchsysid.cli.recordings import names_of, read_at, recordings
 from torchsysid.data.reading.cells import name_key
 from torchsysid.data.reading.request import Request
 from torchsysid.data.reading.table import AbsentColumn
@@ -53,6 +54,17 @@ def files_behind(path: Path) -> list[Path]:
 
 def _model_file(path: Path) -> Path:
     return path / MODEL if path.is_dir() else path
+
+
+def read_tests(
+    model: DynamicModel, paths: Sequence[Path], arguments: Namespace, seen: Sequence[str]
+) -> list[IOData]:
+    """The recordings in some files, with a warning for each whose fingerprint is among `seen`."""
+    records = []
+    for files, record in recordings(paths, partial(read_for, model, arguments=arguments)):
+        warn_if_seen(record, files, seen)
+        records.append(record)
+    return records
 
 
 def read_for(
