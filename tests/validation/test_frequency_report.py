@@ -39,6 +39,16 @@ def test_the_bode_plot_draws_the_plant(model):
         np.testing.assert_allclose(degrees, truth, atol=np.degrees(tolerance))
 
 
+def test_the_axes_frame_the_measured_resonance_beside_an_undamped_model(make):
+    u = resonant(0).u.numpy()[:, 0]
+    undamped = tsi.IOData(u=u, y=signal.lfilter(B, [1, -2 * np.cos(0.5), 1], u), dt=0.01)
+    report = tsi.validate(make.arx(undamped, tsi.Lags(y=2, u=1)), resonant(1))
+    plots.bode_gain(ax := Figure().add_subplot(), report)
+    gains = 20 * np.log10(np.abs(signal.freqz(B, A)[1]))
+    assert ax.get_ylim()[0] < gains.min() < gains.max() < ax.get_ylim()[1] < gains.max() + 30
+    assert 0.2 < ax.get_xlim()[0] < 2  # the first line is at 0.05 Hz, and the mode at 8
+
+
 def test_the_error_spectrum_of_a_right_model_is_the_noise(model):
     report = tsi.validate(model, [resonant(1), resonant(2)])
     white = 2 * 0.05**2 * 0.01

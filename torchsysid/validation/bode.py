@@ -17,6 +17,8 @@ MOST_SAMPLES = 1 << 17  # that are measured, which keeps a page quick
 MOST_VALUES = 1 << 20  # likewise, samples × outputs × inputs
 CLEAR = 4  # standard errors, from which a response shows that its frequency is excited
 MARGIN = 1.25  # the factor by which a plot reaches beyond the excited frequencies
+FLAT = 0.2  # the relative change up to which a response counts as flat
+FLAT_SHOWN = 5  # the ratio of frequencies drawn of a flat start; more would crowd the modes
 MODEL_POINTS = 400  # besides those at the modes
 MOST_PAIRS = 12  # of an output and an input on a page, unless there are more outputs
 
@@ -41,7 +43,8 @@ class Bode:
 
     Attributes:
         measured: `None` if the data cannot give it, and `problem` then says why.
-        band: The lowest and highest frequency, between which the measurement is clear.
+        band: The lowest and highest frequency, between which the measurement is clear. Most of a
+            flat start is left out.
         pairs: The outputs and inputs to draw, by position.
     """
 
@@ -96,8 +99,18 @@ def _band(measured: FrequencyResponse | None, samples: int, dt: float) -> tuple[
     if measured is not None:
         clear = measured.frequencies.numpy()[stands_out(measured, CLEAR).any((1, 2))]
         if len(clear):
-            return clear[0] / MARGIN, min(clear[-1] * MARGIN, nyquist)
+            low = max(clear[0] / MARGIN, _end_of_flat(measured) / FLAT_SHOWN)
+            high = min(clear[-1] * MARGIN, nyquist)
+            return min(low, high / MARGIN), high
     return nyquist / samples, nyquist
+
+
+def _end_of_flat(measured: FrequencyResponse) -> float:
+    """The first frequency at which some response clearly differs from that at the lowest."""
+    response, error = measured.response.numpy(), measured.standard_error.numpy()
+    allowed = FLAT * np.abs(response[0]) + CLEAR * (error + error[0])
+    flat = (np.abs(response - response[0]) <= allowed).all((1, 2))
+    return float(measured.frequencies[flat.argmin()])
 
 
 def _pairs(run: Run, measured: FrequencyResponse | None) -> list[tuple[int, int]]:

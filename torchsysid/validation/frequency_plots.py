@@ -17,6 +17,7 @@ STANDARD_ERRORS = 2  # on each side of a measurement, which holds the truth abou
 FREQUENCY_BINS = 200  # on the logarithmic axis; each is drawn by its least and greatest value
 FEW_LINES = 60  # up to which each measured frequency gets a dot
 GAIN_RANGE, GAIN_MARGIN = 90, 4  # dB: the most that a plot spans, and the room around its curves
+ABOVE_MEASURED = 20  # dB over the measurement's peak, up to which a model's gain is shown
 HIGHEST_PHASE = 135  # degrees; the phase wraps here, as plants dwell at the multiples of 90
 NARROW, WIDE = 4, 100  # ratios of highest to lowest frequency: a linear axis, and ticks by decade
 
@@ -112,19 +113,29 @@ def draw_linearized(
 
 def finish_bode(ax: "Axes", report: Results, bode: Bode, part: BodePart, o: int, i: int) -> None:
     """The limits and labels, once the curves are drawn."""
-    low, high = bode.band
-    _frequency_axis(ax, low, high)
+    _frequency_axis(ax, *bode.band)
     label_axes(ax, _frequency_label(report), part.unit)
     if part is PHASE:
         ax.set(ylim=(HIGHEST_PHASE - 360, HIGHEST_PHASE), yticks=(-180, -90, 0, 90))
         return
     title = f"{report.inputs[i]} → {report.outputs[o]}"
     ax.set_title(title, y=1, pad=2, fontsize="medium", parse_math=False, usetex=False)
-    points = np.concatenate([np.zeros((0, 2)), *(line.get_xydata() for line in ax.lines)])
-    gains = points[(low <= points[:, 0]) & (points[:, 0] <= high) & ~np.isnan(points[:, 1]), 1]
-    if len(gains):
-        least = max(gains.min(), gains.max() - GAIN_RANGE)
-        ax.set_ylim(least - GAIN_MARGIN, gains.max() + GAIN_MARGIN)
+    _gain_axis(ax, bode, o, i)
+
+
+def _gain_axis(ax: "Axes", bode: Bode, o: int, i: int) -> None:
+    """Around the curves, except that an undamped mode must not push the measurement out of view."""
+    low, high = bode.band
+    hz, gains = np.concatenate([np.zeros((0, 2)), *(line.get_xydata() for line in ax.lines)]).T
+    gains = gains[(low <= hz) & (hz <= high) & ~np.isnan(gains)]
+    if not len(gains):
+        return
+    top = gains.max()
+    if bode.measured is not None:
+        peak = np.fmax.reduce(_decibels(_visible(bode.measured, o, i)[1]))
+        top = np.fmin(top, peak + ABOVE_MEASURED)
+    bottom = np.clip(gains.min(), top - GAIN_RANGE, top)
+    ax.set_ylim(bottom - GAIN_MARGIN, top + GAIN_MARGIN)
 
 
 def error_spectrum(ax: "Axes", report: Results, output: int | str = 0) -> None:
