@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from torchsysid.validation.comparison import compare as compare
     from torchsysid.validation.frf import frf as frf
     from torchsysid.validation.report import validate as validate
+    from torchsysid.validation.summary import linear_baseline as linear_baseline
 
 __version__ = "0.1.0"
 
@@ -71,6 +72,7 @@ _HOMES = {
     "validate": "validation.report",
     "compare": "validation.comparison",
     "frf": "validation.frf",
+    "linear_baseline": "validation.summary",
     "save": "storage",
     "load": "storage",
     "across_ranks": "support.ranks",

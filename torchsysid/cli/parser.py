@@ -131,6 +131,7 @@ SEARCH: Flags = {  # the options of `identify`
     "n_centers": _one(int, "N", "of an RBFN or a state-space model"),
     "projection": _one(int, "N", "the number of directions in which those are nonlinear"),
     "degree": _one(int, "N", "of a polynomial"),
+    "tail": _one(int, "N", "the degree of a state-space model's polynomial tail; 0 for none"),
     "noise": _one(int, "N", "the order of the disturbance model; 0 for none"),
     "prior": _one(float, "STRENGTH", "of the pull towards a smooth model"),
     **SCREENING,

@@ -19,6 +19,9 @@ ROWS_PER_PARAMETER = 4
 REACTION = 4  # lags of the outputs that a controller is taken to act on
 SIGNIFICANCE = 1e-4  # of Granger's test, for each input
 LEAST_SHARE = 0.02  # of an input's unpredictable variance, which the outputs must explain
+# Standard deviations of surprise in an input, under which a reaction is too small to bias a fit. A
+# shaker's force, say, carries a trace of the structure's motion.
+SMOOTH = 0.01
 CLOSE = 0.3  # a control law must leave less than this of the input's unpredictable size
 EXACT = 0.01  # the same for a law without an integral term
 WHITE = 3  # an input is white noise unless its past explains this many times what chance would
@@ -129,7 +132,7 @@ def _reacts_to_outputs(index: int, u: np.ndarray, y: np.ndarray) -> bool:
     outputs_past = y[:, :, 1 : REACTION + 1].reshape(len(y), -1)
     left = _left(np.c_[u[:, index, 0], outputs_past], inputs_past)
     surprise, news = left[:, 0], left[:, 1:]
-    if surprise.std() < ROUNDING:
+    if surprise.std() < SMOOTH:
         return False
     share = 1 - _left(surprise, news).var() / surprise.var()
     products = news * surprise[:, None]

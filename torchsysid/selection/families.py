@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from torchsysid.data.gaps import with_slow_outputs_bridged
 from torchsysid.data.record import IOData
-from torchsysid.estimation.centers import DENSE_ORDER
 from torchsysid.estimation.disturbances import train_with_disturbances
 from torchsysid.estimation.linear_start import linear_start, unstable_start
 from torchsysid.kernels import Additive, Gaussian, Hammerstein, Kernel, Linear, Polynomial
@@ -124,7 +123,7 @@ def _fed_back_tries(hints: Hints) -> dict[float, dict[str, int]]:
         return {"order": hints.order, "size": hints.centers, "projection": width, "channels": width}
 
     tries: dict[float, dict[str, int]] = {3.5: tail(max(hints.order, 2)), 9.5: tail(6)}
-    return tries | {0.1: centers(3), 0.2: centers(1)} if hints.order > DENSE_ORDER else tries
+    return tries | {0.1: centers(3), 0.2: centers(2)} if hints.order > LOW_ORDER else tries
 
 
 # Linear models have a phase of their own, before the first tries of the others.

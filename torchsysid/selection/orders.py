@@ -1,6 +1,5 @@
 """The search's first phase: linear models, which show the order, dead times and any integrator."""
 
-from torchsysid.estimation.centers import DENSE_ORDER
 from torchsysid.linear.fitting import LOW_ORDER, MAX_ORDER
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate, within
@@ -82,7 +81,7 @@ def _many_modes(state: SearchState, step: int, delays: tuple[int, ...]) -> Jobs:
         most = min(MAX_ORDER, state.samples // tuning.SAMPLES_PER_ORDER)
         if state.pins.max_warmup is not None:
             most = min(most, state.pins.max_warmup - max(state.pins.delays(delays)))
-        if most > DENSE_ORDER:
+        if most > ORDERS[step]:
             yield from state.new_jobs(Recipe(LINEAR_STATES, most, delays, or_less=True))
             yield None
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData
-from torchsysid.estimation.centers import DENSE_ORDER
+from torchsysid.linear.fitting import LOW_ORDER
 from torchsysid.models.base import DynamicModel
 
 
@@ -122,8 +122,8 @@ class Recipe:
 
     @property
     def many_modes(self) -> bool:
-        """Whether it is of an order that only the modal form affords."""
-        return self.family.form is Form.STATES and self.order > DENSE_ORDER
+        """Whether it is of an order at which the search keeps to the modal form."""
+        return self.family.form is Form.STATES and self.order > LOW_ORDER
 
     @property
     def bounded(self) -> bool:

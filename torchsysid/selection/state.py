@@ -130,6 +130,9 @@ class SearchState:
         if not linear or recipe.family not in self.families:
             return None
         base = min(linear, key=lambda candidate: abs(candidate.recipe.order - recipe.order - 0.25))
+        best = self.ranked(LINEAR_STATES)[0]
+        if best.recipe.many_modes and base.score > best.score + tuning.MODES_MISSING:
+            return None
         new = self.pins.apply(replace(recipe, order=base.recipe.order, delays=base.recipe.delays))
         if not new.size and not new.tail:
             return None

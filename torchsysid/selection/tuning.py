@@ -83,6 +83,7 @@ MOST_INTEGRATING_ORDER = 6
 # First tries.
 LINEAR_EPOCHS, FIRST_EPOCHS = 6, 15  # enough to rank a model, not to finish it
 CENTER_EPOCHS = {"short": 40, "long": 25}  # after centres are put on a linear model
+MODES_MISSING = 0.2  # in score; no centres make up for so much, in a start that lacks modes
 TAIL_EPOCHS = 50  # of a tail alone, which has few parameters but far to go
 TAIL_DEGREE = 3  # a spring that hardens or softens
 GRADUAL_ODDS = 0.4  # that feedback around a core starts on quiet data or on short runs

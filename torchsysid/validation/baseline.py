@@ -1,9 +1,7 @@
 """The linear model that a report compares with."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from copy import deepcopy
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,93 +9,83 @@ from torchsysid.data.gaps import with_slow_outputs_bridged
 from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData
 from torchsysid.errors import DataError, SysIdError
-from torchsysid.estimation.planning import free_run_plan
+from torchsysid.estimation.disturbances import center_outputs, train_with_disturbances
+from torchsysid.estimation.starts import best_start
+from torchsysid.linear.fitting import LOW_ORDER
 from torchsysid.metrics import rms
 from torchsysid.models.base import DynamicModel
 from torchsysid.models.narx import NARX
+from torchsysid.models.statespace import StateSpace
 from torchsysid.regressors.rbfn import RBFN
-from torchsysid.training.descent import descend
 from torchsysid.validation.runs import ahead, default_warmup, excerpt, run_errors, split
 
-ORDERS = (1, 2, 3, 4, 8, 16)
-MOST_PARAMETERS = 160
+ORDERS = (1, 2, 4, LOW_ORDER)
 SAMPLES = 32_768
-EPOCHS, WORK = 10, 1e5  # of free-run training, and its most samples × outputs × parameters
+SAMPLES_PER_ORDER = 10  # with fewer, an order only fits noise
+GAIN = 0.02  # in the logarithm of the error, that a higher order must bring
 
 
-class _Entry(NamedTuple):
-    score: float
-    stage: int
-    linear: NARX
+def fit_baseline(model: DynamicModel, records: Sequence[IOData]) -> DynamicModel:
+    """A linear model with the dead times and the kind of disturbances of `model`.
 
-
-def linear_baseline(model: DynamicModel, records: Sequence[IOData]) -> NARX:
-    """The best of several ARX and FIR models, with or without training on the free-run error.
-
-    They are fitted to the first three quarters of `records`, and judged by their free run over
-    the last quarter and over the whole. Without inputs, or under a disturbance that `model` was
-    trained with, the one-step error judges instead.
+    Each order is fitted to the first three quarters of `records`, and judged on the last quarter
+    and on the whole. The best is fitted again to everything.
     """
-    by_free_run = bool(model.n_u) and not model.disturbance.with_plant
-    stable = bool(model.n_u) and not model.disturbance.unstable
     warmup = default_warmup(model, records)
     pieces = excerpt(records, SAMPLES, warmup)
     edges = [(piece, warmup + 3 * (len(piece) - warmup) // 4) for piece in pieces]
     front = [piece[:edge] for piece, edge in edges]
     back = [part.data for part in split([piece[edge - warmup :] for piece, edge in edges], warmup)]
+    fit = partial(_state_space, model) if model.n_u else _autoregression
 
-    def judged(stage: int, linear: NARX) -> _Entry:
-        errors = [_error(linear, part, warmup, by_free_run) for part in (pieces, back) if part]
-        return _Entry(sum(errors), stage, linear)
-
-    def stages(lags: Lags, data: Sequence[IOData], work: float) -> Iterator[NARX]:
-        linear = _one_step_fit(lags, data, stable)
-        yield linear
-        if by_free_run and linear.wiring().live:
-            yield _trained_on_free_run(linear, data, work)
-
-    field: list[_Entry] = []
-    for lags in _structures(model, sum(map(len, front)), warmup):
-        with suppress(SysIdError):
-            field += (judged(*stage) for stage in enumerate(stages(lags, front, WORK)))
-    if not field:
+    best, least = 0, np.inf
+    for order in _orders(model, sum(map(len, front))):
+        try:
+            linear = fit(order, front)
+        except SysIdError:
+            continue
+        error = np.mean([_log_error(linear, part, warmup) for part in (pieces, back) if part])
+        if error < least - GAIN:
+            best, least = order, float(error)
+    if not best:
         raise DataError("The training data is too short for a linear model.")
-    best = min(field, key=lambda entry: entry.score)
-    refits = zip(range(best.stage + 1), stages(best.linear.lags, pieces, 5 * WORK), strict=False)
-    return min([best, *(judged(*stage) for stage in refits)], key=lambda e: e.score).linear
+    return fit(best, pieces)
 
 
-def _structures(model: DynamicModel, samples: int, warmup: int) -> list[Lags]:
-    """Rising orders while the data can carry them, a FIR model, and the model's own lags."""
-    most = min(MOST_PARAMETERS / model.n_y, samples / 8)  # regressors
-    orders = [n for n in ORDERS if n * (model.n_y + model.n_u) <= most and n <= warmup] or [1]
-    choices = [Lags(y=n, u=range(n + 1)) for n in orders]
-    if model.n_u:
-        choices.append(Lags(y=0, u=range(min(warmup, int(most) // model.n_u) + 1)))
-    if model.lags is not None and model.lags not in choices and len(model.features) <= 2 * most:
-        choices.append(model.lags)
-    return choices
+def _orders(model: DynamicModel, samples: int) -> list[int]:
+    """A few low ones, and the model's own if that is higher."""
+    own = model.order if isinstance(model, StateSpace) else 0
+    orders = [*ORDERS, own] if own > LOW_ORDER else ORDERS
+    return [order for order in orders if order == 1 or SAMPLES_PER_ORDER * order <= samples]
 
 
-def _one_step_fit(lags: Lags, pieces: Sequence[IOData], stable: bool) -> NARX:
-    linear = NARX(RBFN(n_centers=0, epochs=0), lags, despike=False)
-    linear.fit([with_slow_outputs_bridged(piece) for piece in pieces])
-    if stable and linear.wiring().live:
-        linear.stabilize(1.0)
-    return linear
+def _state_space(model: DynamicModel, order: int, pieces: Sequence[IOData]) -> StateSpace:
+    blank = StateSpace(order, 0, delay=_dead_times(model), despike=False).bind(pieces)
+    train_with_disturbances(blank, min(model.disturbance.order, 1) * model.disturbance.with_plant)
+    linear, _ = best_start(blank, pieces, shapes=[], strength=1.0, seed=0)
+    if linear.disturbance.with_plant:
+        center_outputs(linear, pieces)
+    return linear.trained_on(pieces)
 
 
-def _trained_on_free_run(linear: NARX, pieces: Sequence[IOData], work: float) -> NARX:
-    trained = deepcopy(linear)
-    affordable = int(max(work / (linear.n_y**2 * (len(linear.taps) + 1)), 1024))
-    some = excerpt(pieces, affordable, linear.warmup)
-    descend(free_run_plan(trained, some, some, EPOCHS))
-    return trained
+def _dead_times(model: DynamicModel) -> list[int]:
+    """For each input, the least lag at which the model reads it."""
+    if isinstance(model, StateSpace):
+        return list(model.dead_times)
+    taps = model.taps if isinstance(model, NARX) else []
+    inputs = range(model.n_y, model.n_y + model.n_u)
+    return [min((tap.lag for tap in taps if tap.channel == i), default=0) for i in inputs]
 
 
-def _error(linear: NARX, pieces: Sequence[IOData], warmup: int, free_run: bool) -> float:
-    if free_run:
+def _autoregression(order: int, pieces: Sequence[IOData]) -> NARX:
+    linear = NARX(RBFN(n_centers=0, epochs=0), Lags(y=order), despike=False)
+    return linear.fit([with_slow_outputs_bridged(piece) for piece in pieces])
+
+
+def _log_error(linear: DynamicModel, pieces: Sequence[IOData], warmup: int) -> float:
+    """Of the free run; without inputs, or under a disturbance, of the one-step prediction."""
+    if linear.n_u and not linear.disturbance.with_plant:
         errors = run_errors(linear, pieces, warmup)
     else:
         errors = np.concatenate([ahead(linear, piece, warmup, 1, 1)[0] for piece in pieces])
-    return float(np.nansum(np.log(rms(errors) + 1e-9 * linear.output_spread)))
+    return float(np.nanmean(np.log(rms(errors) + 1e-9 * linear.output_spread)))

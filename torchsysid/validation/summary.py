@@ -11,15 +11,16 @@ import torch
 
 from torchsysid.data.lags import Lags
 from torchsysid.dynamics.transition import Transition
-from torchsysid.errors import SysIdError
+from torchsysid.errors import DataError, SysIdError
 from torchsysid.estimation.anchor import Anchor
+from torchsysid.linear.fitting import LOW_ORDER
 from torchsysid.models.base import DynamicModel
 from torchsysid.models.narx import NARX
 from torchsysid.models.statespace import StateSpace
 from torchsysid.regressors.rbfn import RBFN
 from torchsysid.support import ranks
 from torchsysid.support.codec import decode, encode
-from torchsysid.validation.baseline import linear_baseline
+from torchsysid.validation.baseline import fit_baseline
 from torchsysid.validation.calibration import Calibrated, Calibration, calibrate
 from torchsysid.validation.experiment import Experiment
 from torchsysid.validation.region import Region
@@ -95,7 +96,9 @@ def summarize(model: DynamicModel) -> None:
             stored.experiment = Experiment.of(records)
         with attempt("baseline"):
             if stored.baseline is None:
-                keep_baseline(model, linear_baseline(model, records))
+                keep_baseline(
+                    model, model if _is_own_baseline(model) else fit_baseline(model, records)
+                )
         with attempt("calibration"):
             linear = _baseline(model)
             keep_calibration(model, calibrate(model, records, linear))
@@ -129,6 +132,19 @@ def summary_of(model: DynamicModel) -> Summary:
             arrays("anchor", Anchor),
             arrays("baseline_anchor", Anchor),
         )
+
+
+def linear_baseline(model: DynamicModel) -> DynamicModel:
+    """The linear model of the same training data, which the model's reports compare it with."""
+    summary = summary_of(model)
+    if summary.baseline is None:
+        raise DataError(summary.problems["baseline"])
+    return summary.baseline.to(model.mean.device)
+
+
+def _is_own_baseline(model: DynamicModel) -> bool:
+    """A linear model of a high order would only be fitted a second time."""
+    return model.wiring().live > LOW_ORDER and model.transition().is_linear
 
 
 def _baseline(model: DynamicModel) -> DynamicModel | None:
