@@ -20,12 +20,14 @@ class Job(NamedTuple):
     Attributes:
         start: Makes it from the fold's position and data; by default the recipe's family does.
         approach: From a fold's data, easier data to train on first, stage by stage.
+        allowance: The work that the epochs may take; a costly model gets fewer of them.
     """
 
     recipe: Recipe
     epochs: int
     start: Callable[[int, list[IOData]], DynamicModel] | None = None
     approach: Callable[[list[IOData]], list[list[IOData]]] = lambda records: []
+    allowance: float = math.inf
 
 
 @dataclass(eq=False)

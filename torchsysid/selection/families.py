@@ -119,11 +119,11 @@ def _fed_back_tries(hints: Hints) -> dict[float, dict[str, int]]:
     def tail(order: int) -> dict[str, int]:
         return {"order": order, "projection": 1, "channels": 1, "tail": tuning.TAIL_DEGREE}
 
-    def centers(width: int) -> dict[str, int]:
-        return {"order": hints.order, "size": hints.centers, "projection": width, "channels": width}
+    def centers(channels: int) -> dict[str, int]:
+        return {"order": hints.order, "size": hints.centers, "projection": 3, "channels": channels}
 
     tries: dict[float, dict[str, int]] = {3.5: tail(max(hints.order, 2)), 9.5: tail(6)}
-    return tries | {0.1: centers(3), 0.2: centers(2)} if hints.order > LOW_ORDER else tries
+    return tries | {0.1: centers(2), 0.2: centers(3)} if hints.order >= LOW_ORDER else tries
 
 
 # Linear models have a phase of their own, before the first tries of the others.

@@ -58,12 +58,14 @@ class Holdout:
         folds: The ways to split it.
         window: The samples that start each scored run.
         scale: The outputs' standard deviations.
+        periodic: Whether the inputs repeat.
     """
 
     records: list[IOData]
     folds: list[Fold]
     window: int
     scale: np.ndarray
+    periodic: bool
 
     @classmethod
     def of(cls, data: Sequence[IOData], max_warmup: int | None) -> "Holdout":
@@ -94,7 +96,8 @@ class Holdout:
             folds = [_fold(records, [(middle, middle + size), (total - size, total)])]
         window = min(tuning.WINDOW, longest // FEWEST_IN_A_ROW)
         window = window if max_warmup is None else min(window, max_warmup)
-        return cls(records, folds, window, as_array(Scaling.of([r.y for r in records]).scale))
+        scale = as_array(Scaling.of([r.y for r in records]).scale)
+        return cls(records, folds, window, scale, period is not None)
 
     @property
     def short(self) -> bool:

@@ -1,6 +1,6 @@
 """The search's first phase: linear models, which show the order, dead times and any integrator."""
 
-from torchsysid.linear.fitting import LOW_ORDER, MAX_ORDER
+from torchsysid.linear.fitting import LOW_ORDER
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate, within
 from torchsysid.selection.families import ARX, LINEAR_STATES
@@ -78,9 +78,7 @@ def _many_modes(state: SearchState, step: int, delays: tuple[int, ...]) -> Jobs:
     if best is None or best.white or state.pins.order is not None:
         return
     if best.rmse.mean() > tuning.FAILING or _worth_trying(state, LINEAR_STATES, step):
-        most = min(MAX_ORDER, state.samples // tuning.SAMPLES_PER_ORDER)
-        if state.pins.max_warmup is not None:
-            most = min(most, state.pins.max_warmup - max(state.pins.delays(delays)))
+        most = state.highest_order(delays)
         if most > ORDERS[step]:
             yield from state.new_jobs(Recipe(LINEAR_STATES, most, delays, or_less=True))
             yield None

@@ -72,8 +72,16 @@ class Refit:
             members = members_to_average(ranked)
             if len(members) > 1 or (holdout.short and best.family.network):
                 return self._distilled(self._models_to_average(members))
-        self._train([Entry(best, model)], self.records, 1.0, tuning.FINAL_EPOCHS, last=True)
-        return Entry(best, model)
+        entry = Entry(best, model)
+        self._train([entry], self._final_data(entry), 1.0, tuning.FINAL_EPOCHS, last=True)
+        return entry
+
+    def _final_data(self, entry: Entry) -> list[IOData]:
+        """All of it, unless repeats of a period would leave too few epochs."""
+        affordable = self.budget / _epoch_work([entry], self.records)
+        if self.state.holdout.periodic and affordable < tuning.FEWEST_EPOCHS:
+            return self.state.holdout.records
+        return self.records
 
     def baseline(self, linear: Candidate) -> DynamicModel:
         """A linear candidate, fitted to all the data that the search has used."""
@@ -157,7 +165,9 @@ class Refit:
         firmness = sum(map(len, data)) / SHORT if self.state.holdout.excerpted else 1
 
         def train(entry: Entry) -> None:
-            strength = entry.origin.recipe.prior * (firmness if entry.origin.family.network else 1)
+            recipe = entry.origin.recipe
+            firm = recipe.family.network and not recipe.channels  # a core's gains are not to shrink
+            strength = recipe.prior * (firmness if firm else 1)
             train_briefly(entry.model, data, epochs, strength, self.clock.expired, log_dir)
 
         list(spread(train, entries))

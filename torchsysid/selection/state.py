@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from torchsysid.linear.fitting import LOW_ORDER, MAX_ORDER
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate, Job, best_first
 from torchsysid.selection.families import FED_BACK, LINEAR_STATES, STATE_SPACE
-from torchsysid.selection.from_linear import job_on
+from torchsysid.selection.from_linear import job_on, on_quietest_data
 from torchsysid.selection.holdout import Holdout
 from torchsysid.selection.pins import Pins
 from torchsysid.selection.recipe import Family, Form, Recipe
@@ -50,6 +51,7 @@ class SearchState:
         self.built: set[Recipe] = set()
         self.earlier: list[Candidate] = []
         self._found_delays = delays
+        self._quiet: dict[Candidate, Candidate] = {}
 
     def begin_again(self, noise: int) -> None:
         """With a disturbance model. Scores with and without one cannot be compared."""
@@ -89,6 +91,13 @@ class SearchState:
         by_order = candidate.family in (STATE_SPACE, FED_BACK) or self.one_family
         family = LINEAR_STATES if candidate.family.linear else candidate.family
         return family, candidate.recipe.order if by_order else 0
+
+    def highest_order(self, delays: tuple[int, ...]) -> int:
+        """Of a state-space model with these dead times, as the data and the pins allow."""
+        most = self.pins.order or min(MAX_ORDER, self.samples // tuning.SAMPLES_PER_ORDER)
+        if self.pins.max_warmup is None:
+            return most
+        return min(most, self.pins.max_warmup - max(self.pins.delays(delays), default=0))
 
     def allows(self, recipe: Recipe) -> bool:
         """Whether the recipe describes a model, suits the pins and is not too costly."""
@@ -133,10 +142,24 @@ class SearchState:
         best = self.ranked(LINEAR_STATES)[0]
         if best.recipe.many_modes and base.score > best.score + tuning.MODES_MISSING:
             return None
+        seed = int(self.rng.integers(1 << 32))
+        gradual = recipe.channels > 0 and np.random.default_rng(seed).random() < tuning.GRADUAL_ODDS
+        if gradual or (recipe.channels and base.recipe.order >= LOW_ORDER):
+            base = self._on_quietest_data(base)
         new = self.pins.apply(replace(recipe, order=base.recipe.order, delays=base.recipe.delays))
         if not new.size and not new.tail:
             return None
-        return job_on(base, new, self.holdout, int(self.rng.integers(1 << 32)))
+        job = job_on(base, new, self.holdout, gradual, seed)
+        return job._replace(allowance=tuning.FIRST_TRY_SHARE * self.budget)
+
+    def _on_quietest_data(self, linear: Candidate) -> Candidate:
+        if linear not in self._quiet:
+            own = linear.recipe.order
+            least = self.pins.order or min(own, LOW_ORDER)
+            most = min(max(own, tuning.QUIET_ORDER), self.highest_order(linear.recipe.delays))
+            orders = {least, *(order for order in tuning.ORDERS if least < order < most), most}
+            self._quiet[linear] = on_quietest_data(linear, self.holdout, sorted(orders))
+        return self._quiet[linear]
 
 
 def _suits(linear: Recipe, wanted: Recipe) -> bool:

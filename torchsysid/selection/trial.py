@@ -106,7 +106,10 @@ class Trial:
         return model
 
     def _fit(self, fold: int, model: DynamicModel) -> _Fit:
-        training_error = self._train(self._data(fold), model, self.job.epochs)
+        records = self._data(fold)
+        cost = len(self.holdout.folds) * epoch_work(model, sum(map(len, records)))
+        affordable = max(self.job.allowance / cost, tuning.FEWEST_EPOCHS)
+        training_error = self._train(records, model, int(min(self.job.epochs, affordable)))
         return _Fit(model, training_error, self.holdout.errors(model, self.holdout.folds[fold]))
 
     def _train(self, records: list[IOData], model: DynamicModel, epochs: int) -> float:

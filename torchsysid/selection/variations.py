@@ -15,7 +15,6 @@ from torchsysid.selection.candidate import Candidate, Job
 from torchsysid.selection.families import FED_BACK, STATE_SPACE
 from torchsysid.selection.recipe import Form, Recipe
 from torchsysid.selection.state import Jobs, SearchState
-from torchsysid.selection.work import epoch_work
 
 
 class Move(NamedTuple):
@@ -148,13 +147,8 @@ class Variations:
             model = copy.deepcopy(parent.models[fold])
             return move.model(model, records, child, np.random.default_rng(seed))
 
-        samples = sum(map(len, state.holdout.data(0, child)))
-        cost = len(parent.models) * epoch_work(parent.models[0], samples)
-        affordable, most = (
-            state.budget / tuning.VARIATIONS / cost,
-            tuning.MOST_EPOCHS[state.holdout.length],
-        )
-        return Job(child, int(np.clip(affordable, tuning.FEWEST_EPOCHS, most)), start)
+        epochs = tuning.MOST_EPOCHS[state.holdout.length]
+        return Job(child, epochs, start, allowance=state.budget / tuning.VARIATIONS)
 
     def _restarted(self, recipe: Recipe) -> Recipe:
         """A nonlinear state-space recipe of about the same order."""
