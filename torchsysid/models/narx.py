@@ -32,6 +32,7 @@ from torchsysid.regressors.custom import fit_module, require_shapes
 from torchsysid.regressors.expansion import Expansion
 from torchsysid.regressors.priors import kernel_prior
 from torchsysid.regressors.rbfn import RBFN
+from torchsysid.regressors.tail import gaussians
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array, as_tensor
 from torchsysid.training.prior import Prior
@@ -187,7 +188,7 @@ class NARX(RegressorModel):
         net = self.regressor
         if not isinstance(net, RBFN):
             return self.rebuilt(despike=despike)
-        sizes = {"n_centers": len(net.centers), "projection": net.projection.shape[1] or True}
+        sizes = {"n_centers": gaussians(net.form()), "projection": net.projection.shape[1] or True}
         return self.rebuilt(
             regressor=net.rebuilt(**sizes, prior=prior, epochs=None), despike=despike
         )

@@ -107,6 +107,7 @@ class Regressor(FlatMap):
 
     trains: ClassVar[bool] = False  # whether `fit` is iterative, and so takes training options
     info_type: ClassVar[type[FitInfo]] = FitInfo
+    form_type: ClassVar[type[Flat]] = Flat
 
     def __init__(self) -> None:
         super().__init__()
@@ -143,7 +144,7 @@ class Regressor(FlatMap):
     def form(self) -> Flat:
         if self.groups is None:
             raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit first.")
-        return Flat(
+        return self.form_type(
             Scaling(self.x_shift, self.x_scale),
             Scaling(self.y_shift, self.y_scale),
             self.bias,

@@ -24,7 +24,14 @@ from torchsysid.regressors.start import (
     robust_ridge,
     support_vectors,
 )
-from torchsysid.regressors.tail import gaussians, require_tail, tail_degree, tail_values, with_tail
+from torchsysid.regressors.tail import (
+    NetworkForm,
+    gaussians,
+    require_tail,
+    tail_degree,
+    tail_values,
+    with_tail,
+)
 from torchsysid.solvers.lsr import ridge
 from torchsysid.solvers.solution import FitInfo
 from torchsysid.support.checks import as_tensor, require_count, require_positive
@@ -86,6 +93,7 @@ class RBFN(Regressor):
 
     trains = True
     info_type = RBFNInfo
+    form_type = NetworkForm
 
     def __init__(
         self,

@@ -4,7 +4,7 @@ On the network's projected coordinates `z`, the tail is a sum of atoms `(z · ce
 each degree from 2 up, as many as `z` has coordinates. They follow the Gaussians in the flat form.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,6 +15,16 @@ from torchsysid.regressors.flat import AtomKind, Flat, Group
 from torchsysid.support.checks import require_count
 
 MOST_DEGREE = 5  # a higher power follows the noise at the edge of the data
+LEAST_SIZE = 1e-9  # of a coordinate; a smaller one is a constant feature's, and is not scaled up
+
+
+@dataclass(eq=False)
+class NetworkForm(Flat):
+    """An RBFN's flat form. Its tail's centres are directions, and not points of the data."""
+
+    def peaks(self, group: Group) -> Tensor:
+        """On the data, the tail's atoms are of about unit size, like the Gaussians."""
+        return self.centers.new_ones(group.count)
 
 
 def require_tail(degree: int) -> None:
@@ -36,7 +46,8 @@ def tail_degree(flat: Flat) -> int:
 
 def with_tail(flat: Flat, V: Tensor, degree: int) -> Flat:
     """With a tail of no weight, whose atoms are of unit size at the standardised features `V`."""
-    axes = torch.diag(1 / ((V @ flat.projection).square().mean(0).sqrt() + 1e-12))
+    sizes = (V @ flat.projection).square().mean(0).sqrt()
+    axes = torch.diag(1 / torch.where(sizes > LEAST_SIZE, sizes, 1.0))
     centers = axes.repeat(degree - 1, 1)
     return regrouped(
         replace(
@@ -68,6 +79,6 @@ def regrouped(flat: Flat, tail: list[int] | None = None) -> Flat:
 
 
 def tail_values(flat: Flat, V: Tensor) -> Tensor:
-    """The tail's atoms at standardised features, `(points, atoms)`."""
+    """The tail's atoms at `(..., features)` standardised points."""
     tail = [flat.atoms(group, V) for group in flat.groups if group.kind == AtomKind.POLYNOMIAL]
-    return torch.cat([V[:, :0], *tail], 1)
+    return torch.cat([V[..., :0], *tail], -1)
