@@ -110,7 +110,8 @@ class _StateFit(NamedTuple):
         """Of the run from each state, over the noise; finite, and 0 where nothing was measured."""
         u, y = (np.repeat(signal[None], len(states), 0) for signal in (self.u, self.y))
         modelled = self.transition.run(states, u, False, self.disturbance.correction(y)).y
-        errors = np.fmax(np.fmin((self.y - modelled) / self.prior.noise, 1e50), -1e50)
+        with np.errstate(over="ignore"):  # a polynomial may diverge from a wrong state
+            errors = np.fmax(np.fmin((self.y - modelled) / self.prior.noise, 1e50), -1e50)
         errors = np.where(np.isnan(self.y), 0, errors)
         if not self.disturbance.with_plant:
             return errors
@@ -232,5 +233,6 @@ class TrainingRuns:
         windows = np.arange(0, len(u) - ahead + 1, EVERY)[:, None] + np.arange(ahead)
         path = self.transition.run(state[None], u[None], True, Correction(y[None], gain)).path[0]
         modelled = np.nan_to_num(self.transition.run(path[windows[:, 0]], u[windows]).y, nan=np.inf)
-        size = np.nan_to_num(np.abs(y[windows] - modelled) / noise).clip(max=100)
+        with np.errstate(over="ignore"):  # a polynomial may diverge under a wrong gain
+            size = np.nan_to_num(np.abs(y[windows] - modelled) / noise).clip(max=100)
         return float(np.log((size**2).mean((0, 2)) + 1e-20).mean())

@@ -127,8 +127,12 @@ def train_anchored(plant: Plant, task: Task, most_forgetting: float) -> Updated:
     for _ in range(EPOCHS):
         if training.step(optimizer) < TOLERANCE:
             break
+    criterion.overflowed = False  # a refused step may have set it
     errors = np.concatenate(criterion.errors())
-    updated = Updated(plant, training.posterior(), errors, training.loss())
+    if criterion.overflowed:  # such a run's derivatives say nothing about the parameters
+        updated = Updated(plant, anchor, errors, np.inf)
+    else:
+        updated = Updated(plant, training.posterior(), errors, training.loss())
     for parameter in frozen:
         parameter.requires_grad_(False)
     return updated

@@ -94,6 +94,15 @@ def batched(u: Tensor, y: Tensor) -> tuple[torch.Size, Tensor, Tensor]:
     return batch, u, y
 
 
+def require_finite_state(state: Tensor) -> None:
+    """Refuse an estimated state that has overflowed."""
+    if not state.isfinite().all():
+        raise DivergenceError(
+            "The state's estimate overflowed: the model is unstable for these samples. Start from "
+            "fewer of them, or train it on data that covers their inputs."
+        )
+
+
 def require_bounded(y: Tensor, first_step: int) -> None:
     """Refuse `(B, T, n_y)` outputs that have overflowed."""
     if y.detach().sum().isfinite():

@@ -23,6 +23,7 @@ from torchsysid.models.arguments import (
     inputs_for,
     outputs_for,
     require_bounded,
+    require_finite_state,
     state_and_input_for,
 )
 from torchsysid.models.estimator import Estimator
@@ -140,7 +141,9 @@ class DynamicModel(FittedPlant):
             y: Their outputs, `(..., n, n_y)`, with n at least `warmup`.
         """
         batch, u, y = history_for(self, u, y)
-        return self._state_after(u, y).reshape(*batch, len(self.shifts))
+        state = self._state_after(u, y)
+        require_finite_state(state)
+        return state.reshape(*batch, len(self.shifts))
 
     def step(self, state: Any, u: Any = None) -> tuple[Tensor, Tensor]:
         """The output `(..., n_y)` and the next state, from a state and an input `(..., n_u)`."""

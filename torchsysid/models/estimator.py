@@ -9,7 +9,12 @@ from torch import Tensor, nn
 
 from torchsysid.dynamics.plant import Plant
 from torchsysid.errors import DataError, SettingError
-from torchsysid.models.arguments import batch_shape, history_for, state_and_input_for
+from torchsysid.models.arguments import (
+    batch_shape,
+    history_for,
+    require_finite_state,
+    state_and_input_for,
+)
 from torchsysid.models.estimator_gains import default_time_constant, design
 from torchsysid.models.estimator_start import first_state, starting_samples
 from torchsysid.models.recursion import Recursion
@@ -76,6 +81,7 @@ class Estimator(nn.Module):
         state = torch.cat([x, d, limit + recursion.least_limit, gap], 1)
         for k in range(start, y.shape[1]):
             state = self.update(state, u[:, k], y[:, k])
+        require_finite_state(state)
         return state.reshape(*batch, self.n_states)
 
     def update(self, state: Any, u: Any, y: Any) -> Tensor:

@@ -46,6 +46,7 @@ def first_state(plant: Plant, u: np.ndarray, y: np.ndarray) -> np.ndarray:
     return state
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the caller refuses a state that overflows
 def _kalman_step(
     transition: Transition,
     noise: np.ndarray,

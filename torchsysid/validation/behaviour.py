@@ -125,6 +125,8 @@ def _doubling_time(radius: float) -> float:
 
 
 def _linearized(model: DynamicModel, u: Tensor, state: Tensor) -> Linearization | None:
+    if not state.isfinite().all():  # the model has diverged on the start of the test data
+        return None
     with suppress(RuntimeError):
         local = model.linearize(u, state)
         if local.A.isfinite().all():

@@ -11,6 +11,7 @@ from torchsysid.data.pieces import cut
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.prediction import Predictor
 from torchsysid.dynamics.runs import guarded_run
+from torchsysid.errors import DivergenceError
 from torchsysid.estimation.sensitivities import Stretch
 from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import as_array
@@ -60,8 +61,11 @@ def excerpt(records: Sequence[IOData], samples: int, warmup: int) -> list[IOData
 
 
 def first_state(model: DynamicModel, piece: IOData, warmup: int) -> Tensor:
-    """The state after a piece's first `warmup` samples."""
-    return model.initial_state(*_startable(model, piece[:warmup], warmup))
+    """The state after a piece's first `warmup` samples; NaN if the model diverges on them."""
+    try:
+        return model.initial_state(*_startable(model, piece[:warmup], warmup))
+    except DivergenceError:
+        return model.mean.new_full(model.shifts.shape, torch.nan)
 
 
 def stretch_of(model: DynamicModel, piece: IOData, warmup: int) -> Stretch:
