@@ -38,6 +38,7 @@ SLOW = (
     "test_importing_loads_no_optional_library",
     # Many fits.
     "tests/dynamics/test_disturbances.py",
+    "tests/dynamics/test_tail.py",
     "tests/dynamics/test_refinement.py",
     "tests/export/test_estimator.py",
     "tests/solvers/test_refined_iv.py",
@@ -86,6 +87,7 @@ _BLANKS = {
     "own": _own,
     "iv4": lambda _, lags: tsi.IV4LSSVM(KERNEL, lags, gamma=100, gamma_ls=100),
     "statespace": lambda *_: tsi.StateSpace(2, 3, projection=2, epochs=5),
+    "modal": lambda *_: tsi.StateSpace(2, 3, projection=1, channels=1, tail=3, epochs=5),
     "refined": lambda _, lags: tsi.NARX(tsi.LSSVM(KERNEL, gamma=100, max_rank=30), lags),
 }
 

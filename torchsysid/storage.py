@@ -128,6 +128,7 @@ def _consistent(model: RegressorModel | FlatMap) -> bool:
         return (
             model.mean.shape == model.std.shape == (n_y + n_u,)
             and 0 <= live <= n
+            and (not isinstance(model.regressor, ModalNetwork) or model.regressor.order == live)
             and all(0 <= i < n + n_u for i in features)
             and all(0 <= i < n + n_u + n_f for i in shifts)
             and (

@@ -117,7 +117,9 @@ def test_running_twice_gives_the_same_answer_and_changes_nothing(each_model, dat
 def test_an_overflow_names_its_step(each_model, data):
     model = copy.deepcopy(each_model)
     with torch.no_grad():
-        (model.regressor.linear if model.built_in else model.regressor.skip.weight).mul_(1e20)
+        for name, parameter in model.regressor.named_parameters():
+            if name in ("linear", "state_rows", "skip.weight"):
+                parameter.mul_(1e20)
     with pytest.raises(DivergenceError, match=r"at step \d+") as caught:
         model.simulate(data, data.y[:2])
     step = int(str(caught.value).split("step ")[1].split(":")[0])

@@ -60,6 +60,11 @@ RECIPES = {
     "state space": (lambda: tsi.StateSpace(2, 5, projection=2, epochs=3), siso),
     "linear state space": (lambda: tsi.StateSpace(3, 0, epochs=2), mimo),
     "free state space": (lambda: tsi.StateSpace(2, 0, epochs=2), series),
+    "modal": (
+        lambda: tsi.StateSpace(3, 3, projection=2, channels=2, tail=3, delay=[0, 1], epochs=3),
+        mimo,
+    ),
+    "tail alone": (lambda: tsi.StateSpace(2, 0, projection=1, channels=1, tail=3, epochs=3), siso),
 }
 NAMES = list(RECIPES)
 

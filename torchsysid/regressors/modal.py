@@ -1,7 +1,7 @@
 """A linear core in modal form, with an RBFN as feedback around it."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,10 +12,12 @@ from torchsysid.data.scaling import Scaling
 from torchsysid.errors import NotFittedError
 from torchsysid.linear import modal
 from torchsysid.regressors.base import FlatMap
-from torchsysid.regressors.flat import Flat
+from torchsysid.regressors.flat import PARAMETERS, Flat
 from torchsysid.regressors.rbfn import RBFN, gaussian_network
 from torchsysid.regressors.start import Atoms
+from torchsysid.regressors.tail import tail_degree
 from torchsysid.support.checks import as_array
+from torchsysid.support.devices import without_autocast
 from torchsysid.training.objective import flatten
 from torchsysid.training.prior import Prior
 
@@ -33,6 +35,10 @@ class ModalNetwork(FlatMap):
 
     Its parameters grow with the order, and not with its square. Each equation is divided by its
     `y_scale`, which for a state is the usual size of what drives it.
+
+    It reads like the RBFN with the same map. `centers`, `widths` and `projection` are the
+    feedback's parameters. `weights`, `linear` and `bias` are computed, so changing them has no
+    effect.
 
     Attributes:
         state_rows: For each state, its row of its section of `A`, its row of `B`, and a constant.
@@ -56,9 +62,52 @@ class ModalNetwork(FlatMap):
         return self.feedback.fitted
 
     @property
+    def compilable(self) -> bool:
+        return super().compilable and self.feedback.compilable
+
+    @property
     def order(self) -> int:
         """The number of states."""
         return len(self.state_rows)
+
+    @property
+    def centers(self) -> Tensor:
+        """The feedback's."""
+        return self.feedback.centers
+
+    @property
+    def widths(self) -> Tensor:
+        """The feedback's."""
+        return self.feedback.widths
+
+    @property
+    def projection(self) -> Tensor:
+        """The feedback's."""
+        return self.feedback.projection
+
+    @property
+    def weights(self) -> Tensor:
+        """From each atom to each equation, through the channels."""
+        return self.form().weights
+
+    @property
+    def linear(self) -> Tensor:
+        """`[A B; C D]` transposed, with each equation divided by its `y_scale`."""
+        return self.form().linear
+
+    @property
+    def bias(self) -> Tensor:
+        """Each equation's constant, divided by its `y_scale`."""
+        return self.form().bias
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The feedback's. How the whole model's fit went is in the model's own `info`."""
+        return self.feedback.info
+
+    def as_rbfn(self) -> RBFN:
+        """A separate RBFN with the same map, in which every entry of `linear` is a parameter."""
+        return RBFN(tail=tail_degree(self.form())).set_flat(self.form(), PARAMETERS)
 
     def set_core(self, system: modal.System, channels: np.ndarray | None = None) -> Self:
         """Become a modal system of whitened states. Without `channels`, the feedback is removed."""
@@ -131,6 +180,18 @@ class ModalNetwork(FlatMap):
             linear=equations[:, :-1].T,
             weights=feedback.weights @ self.channels,
         )
+
+    def forward(self, X: Any) -> Tensor:
+        """The equations above, at `(..., features)` points `[x, u]`."""
+        net = self.form()
+
+        def formula(x: Tensor) -> Tensor:
+            v = net.inputs.apply(x)
+            with without_autocast(v):
+                y = net.affine(v) + self.feedback(v) @ self.channels
+            return net.outputs.undo(y)
+
+        return self._evaluate(formula, X, len(net.weights))
 
     def free_parameters(self) -> dict[str, Tensor]:
         core = {name: getattr(self, name) for name in CORE if getattr(self, name).requires_grad}

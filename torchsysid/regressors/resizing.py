@@ -77,11 +77,12 @@ def remove_centers(net: RBFN, count: int, V: Tensor, usable: Tensor) -> None:
     """Keep the `count` centres that matter most, by backward elimination.
 
     They and the linear term, on the features that are `usable`, stand in for the others. A tail
-    stays as it is.
+    stays as it is, and so does a linear term that is not trained, as in a `ModalNetwork`.
     """
     flat = net.flat()
     atoms, tail = flat.atoms(flat.groups[0], V), [*range(gaussians(flat), len(flat.weights))]
-    A = torch.cat([atoms, pad(V * usable, (0, 1), value=1.0)], 1)
+    affine = pad(V * usable, (0, 1), value=1.0)
+    A = torch.cat([atoms, affine if net.linear.requires_grad else torch.zeros_like(affine)], 1)
     target = atoms @ flat.weights[flat.groups[0].atoms]
     kept = list(range(A.shape[1]))
     while True:

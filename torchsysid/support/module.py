@@ -102,6 +102,9 @@ class FittedModule(nn.Module):
                     self.put(name, saved.to(held.device), name in trainable)
                     if isinstance(held, nn.Parameter) and not held.requires_grad:
                         getattr(self, name).requires_grad_(False)
+            # In the saved order, which a Jacobian's columns and an optimiser's state follow.
+            for name in [name for name in trainable if name in self._parameters]:
+                self._parameters[name] = self._parameters.pop(name)
         super()._load_from_state_dict(state, prefix, *args)
 
 
