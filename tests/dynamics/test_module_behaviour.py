@@ -44,7 +44,7 @@ def test_runs_call_the_regressors_hooks(register, each_model, data):
         y = model.simulate(data, data.y[:5])
         assert (y - plain).abs().max() > 0.1
         assert_close(y, stepped(model, data, 5))
-        assert_close(model.predict(data)[3], y[0])
+        assert_close(model.predict(data[:6])[3], y[0])
         rest = model.steady_state([0.5])
         assert_close(model.step(rest.state, [0.5])[1], rest.state)
     assert model.simulate(data, data.y[:5]).equal(plain)
@@ -77,7 +77,7 @@ def test_second_order_training_calls_hooks(data):
     assert tsi.rmse(Y, net.fit(X, Y)(X)) < 0.05
 
 
-@pytest.mark.parametrize("name", ["rbfn", "svr", "statespace", "own"])
+@pytest.mark.parametrize("name", ["rbfn", "svr", "statespace", "modal", "own"])
 def test_autocast_does_not_change_a_float32_model(name, fitted_kind, data):
     model = copy.deepcopy(fitted_kind(name)).float()
 

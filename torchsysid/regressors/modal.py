@@ -172,13 +172,15 @@ class ModalNetwork(FlatMap):
         in_section = states[:, None] // 2 == states // 2
         A = rows[:, states % 2] * in_section
         equations = torch.cat([torch.cat([A, rows[:, 2:]], 1), self.output_rows])
+        with without_autocast(rows):
+            weights = feedback.weights @ self.channels
         return replace(
             feedback,
             inputs=Scaling(self.x_shift, self.x_scale),
             outputs=Scaling(self.y_shift, self.y_scale),
             bias=equations[:, -1],
             linear=equations[:, :-1].T,
-            weights=feedback.weights @ self.channels,
+            weights=weights,
         )
 
     def forward(self, X: Any) -> Tensor:
