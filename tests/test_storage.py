@@ -52,7 +52,8 @@ assert not {"lightning", "pandas", "matplotlib"} & set(sys.modules)
 
 def test_a_new_process_gives_identical_bits(fitted_kind, tanh_plant, tmp_path, run_python):
     models = [
-        fitted_kind(name) for name in ("rbfn", "lssvm", "svr", "iv4", "statespace", "refined")
+        fitted_kind(name)
+        for name in ("rbfn", "lssvm", "svr", "iv4", "statespace", "modal", "refined")
     ]
     models.append(copy.deepcopy(models[1]).float())
     data, paths = tanh_plant(seed=1), [tmp_path / f"{i}.pt" for i in range(len(models))]

@@ -26,6 +26,9 @@ KINDS = {
     "svr": lambda data: tsi.NARX(tsi.SVR(), LAGS).fit(data),
     "iv4": lambda data: tsi.IV4LSSVM(Additive(1.0), LAGS, 1e3, 1e3).fit(data),
     "state space": lambda data: tsi.StateSpace(1, 5, projection=1, epochs=15).fit(data),
+    "modal": lambda data: tsi.StateSpace(1, 5, projection=1, channels=1, tail=2, epochs=15).fit(
+        data
+    ),
 }
 
 

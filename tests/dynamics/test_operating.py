@@ -52,7 +52,9 @@ def test_a_free_run_stays_at_the_steady_state(name):
     assert np.abs((y - point.y[:, None]).numpy() / it.scale).max() < 1e-7
 
 
-@pytest.mark.parametrize("name", ["rbfn", "sum", "fir", "static", "resting", "mimo", "state space"])
+@pytest.mark.parametrize(
+    "name", ["rbfn", "sum", "fir", "static", "resting", "mimo", "state space", "modal"]
+)
 def test_the_gain_is_the_slope_of_the_static_curve(name):
     model, _, _, u, _ = case(name)
     u, nudge = torch.tensor(u[0]), 1e-4 * model.std[model.n_y :].diag()

@@ -15,7 +15,7 @@ from torchsysid.estimation.shuffled import ShuffledRuns
 from torchsysid.kernels import Linear, Polynomial
 
 
-@pytest.mark.parametrize("name", ["rbfn", "refined", "statespace", "own"])
+@pytest.mark.parametrize("name", ["rbfn", "refined", "statespace", "modal", "own"])
 def test_the_free_run_jacobian_equals_autograd(name, fitted_kind, tanh_plant):
     model, data, beta = fitted_kind(name), tanh_plant(30, seed=2), 1e-3
     data.y[12] = torch.nan
@@ -39,7 +39,7 @@ def test_the_free_run_jacobian_equals_autograd(name, fitted_kind, tanh_plant):
     assert_close(torch.from_numpy(found), expected)
 
 
-@pytest.mark.parametrize("name", ["rbfn", "lssvm", "svr", "iv4", "statespace", "own"])
+@pytest.mark.parametrize("name", ["rbfn", "lssvm", "svr", "iv4", "statespace", "modal", "own"])
 def test_returns_a_new_model_that_is_no_worse(name, fitted_kind, tanh_plant, free_run_nrmse):
     start, data = fitted_kind(name), tanh_plant()
     before = copy.deepcopy(start.state_dict())

@@ -28,7 +28,7 @@ def test_gives_the_model_of_a_state_space_fit(fitted_kind, tanh_plant, quiet_tra
     assert_close(model.predict(data, 9), fitted_kind("statespace").predict(data, 9))
 
 
-@pytest.mark.parametrize("name", ["rbfn", "lssvm", "statespace"])
+@pytest.mark.parametrize("name", ["rbfn", "lssvm", "statespace", "modal"])
 def test_resumes_exactly(name, fitted_kind, tanh_plant, quiet_trainer, tmp_path):
     data = [r.with_signals(r.u, 1.2 * r.y) for r in (tanh_plant(), tanh_plant(seed=5))]
     whole, resumed = copy.deepcopy(fitted_kind(name)), copy.deepcopy(fitted_kind(name))

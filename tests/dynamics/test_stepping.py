@@ -82,7 +82,7 @@ def test_torch_export_with_a_free_batch_size(name):
 def test_torch_compile_captures_one_graph(name):
     model, states, u = some_points(name)
     torch.compiler.reset()
-    backend = "aot_eager" if name in ("sum", "state space") else "eager"
+    backend = "aot_eager" if name in ("sum", "state space", "modal") else "eager"
     near(torch.compile(model, fullgraph=True, backend=backend)(states, u), model(states, u))
 
 

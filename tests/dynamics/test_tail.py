@@ -10,6 +10,8 @@ import torchsysid as tsi
 from torchsysid.dynamics.runs import free_run
 from torchsysid.errors import DivergenceError
 
+from ..export.zoo import spring
+
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 MODELS = {
@@ -20,15 +22,6 @@ MODELS = {
     "integrator": lambda: tsi.StateSpace(3, 0, projection=1, tail=2, integrator=True, epochs=3),
 }
 each_tail = pytest.mark.parametrize("name", ["modal", "dense", "narx"])
-
-
-def spring(samples, seed, amplitude=1.0):
-    """A mass on a damper and a hardening spring, under a random force."""
-    rng = np.random.default_rng(seed)
-    u, y = amplitude * rng.uniform(-1, 1, samples), np.zeros(samples)
-    for k in range(2, samples):
-        y[k] = 1.2 * y[k - 1] - 0.7 * y[k - 2] - 0.15 * y[k - 1] ** 3 + 0.25 * u[k - 1]
-    return tsi.IOData(u=u, y=y + 0.002 * rng.normal(size=samples))
 
 
 def magnified(factor):

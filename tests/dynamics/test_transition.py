@@ -23,7 +23,7 @@ def hooked(model):
     return twin
 
 
-@pytest.fixture(params=["rbfn", "statespace"])
+@pytest.fixture(params=["rbfn", "statespace", "modal"])
 def model(request, fitted_kind):
     return copy.deepcopy(fitted_kind(request.param))
 
@@ -42,7 +42,7 @@ def case(model, tanh_plant):
 @pytest.mark.parametrize("feedback", [False, True])
 def test_newtons_method_gives_the_compiled_run(model, case, feedback):
     (state, u, y, gain), transitions = case, (model.transition(), hooked(model).transition())
-    assert [*map(type, transitions)] == [CompiledTransition, ModuleTransition]
+    assert all(map(isinstance, transitions, [CompiledTransition, ModuleTransition]))
     correction = Correction(y[None], gain) if feedback else None
     runs = [each.run(state[None], u[None], True, correction) for each in transitions]
     for compiled, module in zip(*runs, strict=True):

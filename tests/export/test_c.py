@@ -70,7 +70,9 @@ def test_settle_reaches_the_steady_state(name, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("name", ["state space", "linear state space", "free state space", "rbfn"])
+@pytest.mark.parametrize(
+    "name", ["state space", "linear state space", "free state space", "tail alone", "rbfn"]
+)
 def test_init_recovers_the_state_behind_samples_with_gaps(name, dtype, tmp_path):
     it = case(name)
     c, y = Compiled(it.model, tmp_path, dtype, "-O0"), it.y[:10].copy()
@@ -85,7 +87,7 @@ def test_float32_is_accurate_or_refused(name, tmp_path):
     try:
         c = Compiled(it.model, tmp_path, "float32", "-O0")
     except PrecisionError:
-        assert name not in ("rbfn", "linear", "fir", "mimo", "state space")
+        assert name not in ("rbfn", "linear", "fir", "mimo", "state space", "modal")
         assert not list(tmp_path.iterdir())
     else:
         c.state[:] = it.state

@@ -23,7 +23,7 @@ WITH_DISTURBANCES = {
         zoo.siso()[:300], noise=1
     ),
 }
-NAMES = ["rbfn", "static", "no input", "mimo", "linear state space", *WITH_DISTURBANCES]
+NAMES = ["rbfn", "static", "no input", "mimo", "linear state space", "modal", *WITH_DISTURBANCES]
 START, SAMPLES = 60, 200
 
 

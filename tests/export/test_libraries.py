@@ -32,7 +32,7 @@ def test_onnx_reproduces_simulate_in_a_batch(name, tmp_path):
     assert it.error(y[:, 1]) < 1e-8
 
 
-@pytest.mark.parametrize("name", ["rbfn", "polynomial", "mimo", "state space"])
+@pytest.mark.parametrize("name", ["rbfn", "polynomial", "mimo", "state space", "modal"])
 def test_an_accepted_float32_onnx_is_accurate(name, tmp_path):
     it = case(name)
     step = onnx_step(tsi.export.to_onnx(it.model, tmp_path / "model.onnx", "float32"))
@@ -58,7 +58,7 @@ def test_control_reproduces_simulate(name):
     assert it.error(response.outputs.T) < 1e-8
 
 
-@pytest.mark.parametrize("name", ["rbfn", "static", "mimo", "state space"])
+@pytest.mark.parametrize("name", ["rbfn", "static", "mimo", "state space", "modal"])
 def test_control_linearisation_has_the_same_gain_and_names(name):
     model, _, _, u, _ = case(name)
     local = model.linearize(u[0])

@@ -30,6 +30,15 @@ def series():
     return tsi.IOData(y=3 + 0.99**k * np.sin(0.3 * k))
 
 
+def spring(samples=TRAIN + START + STEPS, seed=0, amplitude=1.0):
+    """A mass on a damper and a hardening spring, under a random force."""
+    rng = np.random.default_rng(seed)
+    u, y = amplitude * rng.uniform(-1, 1, samples), np.zeros(samples)
+    for k in range(2, samples):
+        y[k] = 1.2 * y[k - 1] - 0.7 * y[k - 2] - 0.15 * y[k - 1] ** 3 + 0.25 * u[k - 1]
+    return tsi.IOData(u=u, y=y + 0.002 * rng.normal(size=samples))
+
+
 def narx(regressor, lags=LAGS):
     return lambda: tsi.NARX(regressor, lags)
 
@@ -64,7 +73,10 @@ RECIPES = {
         lambda: tsi.StateSpace(3, 3, projection=2, channels=2, tail=3, delay=[0, 1], epochs=3),
         mimo,
     ),
-    "tail alone": (lambda: tsi.StateSpace(2, 0, projection=1, channels=1, tail=3, epochs=3), siso),
+    "tail alone": (
+        lambda: tsi.StateSpace(2, 0, projection=1, channels=1, tail=3, epochs=3),
+        spring,
+    ),
 }
 NAMES = list(RECIPES)
 

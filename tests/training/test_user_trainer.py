@@ -29,11 +29,16 @@ def with_dropout():
     return tsi.NARX(nn.Sequential(nn.Dropout(0.1), nn.Linear(4, 1)), tsi.Lags(2, 2))
 
 
+def modal():
+    return tsi.StateSpace(2, 2, projection=1, channels=1, tail=2, epochs=1)
+
+
 SETUPS = {
     "regression": (narx, tsi.Regression, tsi.Recordings, "model"),
     "free run": (narx, tsi.FreeRun, tsi.Windows, "net"),
     "own module": (with_dropout, tsi.FreeRun, tsi.Windows, "net"),
     "state space": (lambda: tsi.StateSpace(2, 0, epochs=1), tsi.FreeRun, tsi.Windows, "net"),
+    "modal": (modal, tsi.FreeRun, tsi.Windows, "net"),
 }
 
 
