@@ -81,7 +81,7 @@ class Estimator(nn.Module):
         state = torch.cat([x, d, limit + recursion.least_limit, gap], 1)
         for k in range(start, y.shape[1]):
             state = self.update(state, u[:, k], y[:, k])
-        require_finite_state(state)
+        require_finite_state(state[:, : x.shape[1] + d.shape[1]])  # a spike limit may be infinite
         return state.reshape(*batch, self.n_states)
 
     def update(self, state: Any, u: Any, y: Any) -> Tensor:
