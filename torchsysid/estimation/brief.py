@@ -19,6 +19,7 @@ from torchsysid.training.objective import Objective, Plan, Stage
 
 SHORT_RUNS = 32  # of `HEAD` samples each
 DRIFT = 20  # how many times its local size an error must be to count as a drift
+KNOCKS = 100  # a factor on β; a structure's joints knock at high levels, and those are no outliers
 
 
 def train_briefly(
@@ -38,6 +39,8 @@ def train_briefly(
         stage = Stage(partial(_with_short_runs, plan.objective()), epochs)
         plan = Plan([stage], plan.prior, plan.tolerance)
     plan.stop = stop
+    if plant.ringing and not plant.transition().is_linear:
+        plan.lenience = KNOCKS
     if log_dir is None:
         descend(plan)
     else:

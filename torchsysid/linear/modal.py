@@ -67,14 +67,19 @@ def sections(rows: np.ndarray) -> np.ndarray:
     return np.concatenate([rows, np.zeros((len(rows) % 2, 2))]).reshape(-1, 2, 2)
 
 
-def radii(rows: np.ndarray) -> np.ndarray:
-    """For each state, the largest modulus of its section's poles."""
+def dominant_poles(rows: np.ndarray) -> np.ndarray:
+    """For each state, the pole of its section that has the largest modulus."""
     (a, b), (c, d) = sections(rows).transpose(1, 2, 0)
     centre, half_gap = (a + d) / 2, np.sqrt((a - d) ** 2 / 4 + b * c + 0j)
-    return np.maximum(np.abs(centre + half_gap), np.abs(centre - half_gap)).repeat(2)[: len(rows)]
+    return (centre + np.where(centre < 0, -half_gap, half_gap)).repeat(2)[: len(rows)]
 
 
-def shrinkage(rows: np.ndarray, radius: float) -> np.ndarray:
+def radii(rows: np.ndarray) -> np.ndarray:
+    """The moduli of the `dominant_poles`."""
+    return np.abs(dominant_poles(rows))
+
+
+def shrinkage(rows: np.ndarray, radius: float | np.ndarray) -> np.ndarray:
     """The factor on each of the `block_rows` that moves the poles beyond `radius` onto it."""
     return (radius / np.maximum(radii(rows), radius))[:, None]
 

@@ -4,11 +4,10 @@ import numpy as np
 
 from torchsysid.linear import modal
 from torchsysid.linear.output_error import Fit
-from torchsysid.linear.spectra import power_spectrum
+from torchsysid.linear.spectra import power_at
 
 RIDGE = 1e-10  # of the states' variance; two modes may have all but merged
 ROUNDING = 1e-16  # the variance of the errors of an exact fit
-NEIGHBOURS = 3  # frequencies whose mean power is the noise at a mode
 
 
 def pruned(fit: Fit, most: int, least: int = 1) -> Fit:
@@ -26,7 +25,8 @@ def pruned(fit: Fit, most: int, least: int = 1) -> Fit:
     size = np.sqrt(gram.diagonal()) + 1e-100
     inverse = np.linalg.inv(gram / np.outer(size, size) + RIDGE * np.eye(len(gram)))
     readout = np.c_[C, D].T * size[:, None]
-    noise = _noise_at(fit, [np.linalg.eigvals(A[np.ix_(mode, mode)])[0] for mode in modes])
+    poles = np.array([np.linalg.eigvals(A[np.ix_(mode, mode)])[0] for mode in modes])
+    noise = power_at(poles, fit.errors) + ROUNDING
     charge = (B.shape[1] - 1 + len(C)) * np.log(fit.values)  # for each state
 
     kept = dict(enumerate(modes))
@@ -45,11 +45,3 @@ def pruned(fit: Fit, most: int, least: int = 1) -> Fit:
     states = np.array([state for mode in kept.values() for state in mode], int)
     C, D = np.hsplit((readout / size[:, None]).T, [n])
     return Fit(modal.System(A, B, C, D).of_states(states), fit.starts[:, states], fit.pieces)
-
-
-def _noise_at(fit: Fit, poles: list[complex]) -> np.ndarray:
-    """The errors' power at the frequency of each pole, `(poles, outputs)`."""
-    frequencies, power = power_spectrum(fit.errors)
-    nearest = np.abs(frequencies - np.abs(np.angle(poles))[:, None]).argmin(1)
-    around = nearest[:, None] + np.arange(NEIGHBOURS) - NEIGHBOURS // 2
-    return power[around.clip(0, len(power) - 1)].mean(1) + ROUNDING

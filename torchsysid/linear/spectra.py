@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 SEGMENT = 1024  # samples of each periodogram
+NEIGHBOURS = 3  # frequencies whose mean power is that at a pole
 FLATNESS_SEGMENTS = 32  # that are averaged; the scatter then takes under 2% off a flat spectrum
 BAND_POWER = 0.99  # the share of the outputs' power, above the noise, that lies in the band
 FLOOR_MARGIN = 2  # times the spectrum's median, under which it counts as noise
@@ -20,6 +21,14 @@ def power_spectrum(
     tapered = (segments - segments.mean(1, keepdims=True)) * window[:, None]
     power = np.square(np.abs(np.fft.rfft(tapered, axis=1))).mean(0) / (window @ window)
     return 2 * np.pi * np.fft.rfftfreq(length), power
+
+
+def power_at(poles: np.ndarray, signals: Sequence[np.ndarray]) -> np.ndarray:
+    """Each column's power at the frequency of each pole, `(poles, columns)`."""
+    frequencies, power = power_spectrum(signals)
+    nearest = np.abs(frequencies - np.abs(np.angle(poles))[:, None]).argmin(1)
+    around = nearest[:, None] + np.arange(NEIGHBOURS) - NEIGHBOURS // 2
+    return power[around.clip(0, len(power) - 1)].mean(1)
 
 
 def flatness(signal: np.ndarray) -> np.ndarray:

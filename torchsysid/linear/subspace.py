@@ -27,7 +27,8 @@ class Past:
         signals: Standardised stretches of `[y, u]`, of which one is longer than `reach`.
         n_y: The number of outputs.
         lags: The most that a model may be based on.
-        stretch: How many samples apart they are. Only with 1 is a model unbiased under feedback.
+        stretch: How many samples apart they are. Only with 1 is a model unbiased under feedback
+            that acts a sample later.
     """
 
     def __init__(self, signals: Sequence[np.ndarray], n_y: int, lags: int, stretch: float) -> None:

@@ -115,7 +115,7 @@ class RegressorModel(DynamicModel):
         return isinstance(self.regressor, RBFN | ModalNetwork)
 
     def parameter_prior(self, records: Sequence[IOData], strength: float) -> Prior:
-        if isinstance(self.regressor, RBFN | ModalNetwork) and self.built_in:
+        if isinstance(self.regressor, RBFN) and self.built_in:
             return self.regressor.parameter_prior(strength)
         return super().parameter_prior(records, strength)
 

@@ -18,6 +18,7 @@ from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import SettingError
 from torchsysid.estimation.centers import DENSE_ORDER, Shape
 from torchsysid.estimation.disturbances import train_with_disturbances
+from torchsysid.estimation.linear_start import excerpt, standardised
 from torchsysid.estimation.resizing import network_of, usable_features
 from torchsysid.estimation.starts import best_start
 from torchsysid.linear import modal
@@ -186,7 +187,8 @@ class StateSpace(RegressorModel, HiddenStateModel, NetworkPlant):
         """The RBFN's prior, and that a state left to itself fades at its typical speed."""
         net, n = self.regressor, self.order
         if isinstance(net, ModalNetwork):
-            return net.parameter_prior(strength)
+            inputs = [standardised(self, piece).u[:, :-1] for piece in excerpt(self, records)]
+            return net.parameter_prior(strength, inputs)
         fading = torch.zeros_like(net.linear)
         fading.diagonal()[:n] = 1 / net.y_scale[:n] - 1
         if not self.integrator:

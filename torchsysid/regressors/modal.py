@@ -1,5 +1,6 @@
 """A linear core in modal form, with an RBFN as feedback around it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from torch.nn.functional import pad
 from torchsysid.data.scaling import Scaling
 from torchsysid.errors import NotFittedError
 from torchsysid.linear import modal
+from torchsysid.linear.spectra import power_at
 from torchsysid.regressors.base import FlatMap
 from torchsysid.regressors.flat import PARAMETERS, Flat
 from torchsysid.regressors.rbfn import RBFN, gaussian_network
@@ -26,6 +28,8 @@ FEEDBACK = ("weights", "centers", "widths", "projection")  # the RBFN's paramete
 SLOWEST = 0.01  # the least size of a state's drive; an integrator's would be zero
 # Precisions of the prior. States have unit variance, so gains are of about unit size.
 GAIN_PRECISION, POLE_PRECISION, LEVEL_PRECISION = 1.0, 0.1, 1e-6
+UNEXCITED = 0.01  # the inputs' power at a mode, over their mean power
+USUAL_DAMPING, UNEXCITED_PRECISION = 0.05, 1e5  # of such a mode; only plain evidence overrules it
 
 
 class ModalNetwork(FlatMap):
@@ -199,14 +203,22 @@ class ModalNetwork(FlatMap):
         core = {name: getattr(self, name) for name in CORE if getattr(self, name).requires_grad}
         return core | self.feedback.free_parameters()
 
-    def parameter_prior(self, strength: float) -> Prior:
-        """That gains are small, poles stay where they are, and the RBFN follows its own prior."""
+    def parameter_prior(self, strength: float, inputs: Sequence[np.ndarray]) -> Prior:
+        """That gains are small, poles stay where they are, and the RBFN follows its own prior.
+
+        Args:
+            strength: Of all that.
+            inputs: Stretches of the standardised inputs, which show what modes they excite.
+        """
         priors = []
         for name in [name for name in CORE if name in self.free_parameters()]:
             value = getattr(self, name).detach()
             mean, precision = torch.zeros_like(value), torch.full_like(value, GAIN_PRECISION)
             if name == "state_rows":
                 mean[:, :2], precision[:, :2] = value[:, :2], POLE_PRECISION
+                shrinkage = value.new_tensor(self._damping_of_unexcited_modes(inputs))
+                mean[:, :2] *= shrinkage
+                precision[shrinkage[:, 0] < 1, :2] = UNEXCITED_PRECISION
             if name != "channels":
                 precision[:, -1] = LEVEL_PRECISION
             priors.append((mean, precision))
@@ -214,3 +226,17 @@ class ModalNetwork(FlatMap):
             priors.append(self.feedback.parameter_prior(strength)[:2])
         mean, precision = (flatten(part) for part in zip(*priors, strict=True))
         return Prior(mean, precision, torch.zeros_like(mean).long(), strength)
+
+    def _damping_of_unexcited_modes(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """The factor on each state's row of its section that gives it the usual damping.
+
+        A mode outside the excited band stands in for many, and the data says little of its
+        damping. Left undamped, it is slowly pumped up by the feedback.
+        """
+        rows = modal.block_rows(self.core().A)
+        if not len(self.channels):
+            return np.ones((self.order, 1))
+        poles = modal.dominant_poles(rows)
+        unexcited = (power_at(poles, inputs) < UNEXCITED).all(1) & (poles.imag != 0)
+        damped_radius = np.exp(-USUAL_DAMPING * np.abs(np.angle(poles)))
+        return modal.shrinkage(rows, np.where(unexcited, damped_radius, 2.0))

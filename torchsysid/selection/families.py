@@ -119,11 +119,11 @@ def _fed_back_tries(hints: Hints) -> dict[float, dict[str, int]]:
     def tail(order: int) -> dict[str, int]:
         return {"order": order, "projection": 1, "channels": 1, "tail": tuning.TAIL_DEGREE}
 
-    def centers(channels: int) -> dict[str, int]:
-        return {"order": hints.order, "size": hints.centers, "projection": 3, "channels": channels}
-
     tries: dict[float, dict[str, int]] = {3.5: tail(max(hints.order, 2)), 9.5: tail(6)}
-    return tries | {0.1: centers(2), 0.2: centers(3)} if hints.order >= LOW_ORDER else tries
+    if hints.order < LOW_ORDER:
+        return tries
+    wide = {"order": hints.order, "size": 3 * hints.centers // 2, "projection": 3, "channels": 4}
+    return tries | {0.1: wide, 0.2: wide | {"tail": tuning.TAIL_DEGREE}}
 
 
 # Linear models have a phase of their own, before the first tries of the others.

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from torchsysid.errors import DataError, DivergenceError, SolverError, SysIdError
+from torchsysid.metrics import rms
 from torchsysid.models.base import DynamicModel
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate
@@ -52,7 +53,7 @@ def _choose(refit: Refit, ranked: Sequence[Candidate], passed_over: dict[Candida
         if refitted and not (nonlinear and sweep.odd(refitted.model)):
             options.insert(0, refitted)
         for entry in options:
-            if _stays_bounded(entry.model, refit):
+            if _stays_bounded(entry, refit):
                 for other in order[place : order.index(entry.origin)]:
                     passed_over[other] = "further from the average of the best models"
                 return entry
@@ -72,7 +73,9 @@ def _refitted(refit: Refit, ranked: Sequence[Candidate]) -> Entry | None:
 
 
 @torch.no_grad()
-def _stays_bounded(model: DynamicModel, refit: Refit) -> bool:
+def _stays_bounded(entry: Entry, refit: Refit) -> bool:
+    """A resonance that grows slowly only shows in a long run, whose end is then far worse."""
+    model = entry.model
     if model.disturbance.unstable:  # it is not meant to; its predictor has passed the search
         return True
     n = max(refit.state.holdout.window, model.warmup)
@@ -84,5 +87,9 @@ def _stays_bounded(model: DynamicModel, refit: Refit) -> bool:
         except DataError:  # too short, or nothing measured to start from
             continue
         if (np.abs(errors) > tuning.RUNAWAY).sum() > tuning.RUNAWAY_SHARE * len(run):
+            return False
+        first, last = (rms(part, empty=0).mean() for part in np.array_split(errors, 2))
+        may_grow = model.ringing and not entry.origin.family.linear
+        if may_grow and last > tuning.GROWING * max(first, entry.origin.rmse.mean()):
             return False
     return True

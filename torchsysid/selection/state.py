@@ -7,7 +7,7 @@ import numpy as np
 
 from torchsysid.linear.fitting import LOW_ORDER, MAX_ORDER
 from torchsysid.selection import tuning
-from torchsysid.selection.candidate import Candidate, Job, best_first
+from torchsysid.selection.candidate import Candidate, Job, best_first, within
 from torchsysid.selection.families import FED_BACK, LINEAR_STATES, STATE_SPACE
 from torchsysid.selection.from_linear import job_on, on_quietest_data
 from torchsysid.selection.holdout import Holdout
@@ -75,6 +75,12 @@ class SearchState:
         """Whether a linear model of many modes leaves white errors. A nonlinearity would ring."""
         return any(c.family.linear and c.recipe.many_modes and c.white for c in self.ranked()[:1])
 
+    @property
+    def modes_lead(self) -> bool:
+        """Whether feedback around many modes is so far ahead that nothing else can catch up."""
+        near = within(self.ranked(), tuning.MODES_MISSING)
+        return bool(near) and all(c.recipe.many_modes and c.recipe.channels for c in near)
+
     def ranked(self, *families: Family) -> list[Candidate]:
         """The usable results, best first; by default those of the families that may win."""
         return best_first([c for c in self.results if c.family in (families or self.families)])
@@ -82,7 +88,8 @@ class SearchState:
     def leaders(self) -> list[Candidate]:
         """The best candidate of each `group`, best first."""
         groups: dict[tuple[Family, int], Candidate] = {}
-        for candidate in self.ranked():
+        ranked = self.ranked()
+        for candidate in within(ranked, tuning.MODES_MISSING) if self.modes_lead else ranked:
             groups.setdefault(self.group(candidate), candidate)
         return list(groups.values())
 

@@ -15,7 +15,7 @@ from torchsysid.selection.state import Jobs, SearchState
 def survey_jobs(state: SearchState) -> Jobs:
     """Each family's `first_tries`, in their turn, while this phase has work left."""
     for job in _first_tries(state):
-        if state.spent > tuning.SURVEY_SHARE and state.ranked():
+        if state.modes_lead or (state.spent > tuning.SURVEY_SHARE and state.ranked()):
             break
         yield job
     yield None

@@ -156,6 +156,8 @@ AVERAGING_DEADLINE = 0.8  # of a time limit
 
 # The final fit.
 FINAL_EPOCHS = 150
+STRUCTURE_SHARE = 3  # times the usual work, for feedback around many modes, which converges slowly
 FINAL_DEADLINE = 0.9  # of a time limit; the rest is for labelling the model
 BASELINE_EPOCHS = 10  # for a linear model that has converged on most of the data already
 RUNAWAY, RUNAWAY_SHARE = 30, 0.001  # so many standard deviations, so often, are a divergence
+GROWING = 1.5  # so is this ratio of the errors in the two halves of a run, for a model that rings

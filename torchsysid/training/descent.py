@@ -62,6 +62,7 @@ class Descent(FittedModule):
             residuals = objective.residuals()
         sample = objective.sample(residuals)
         beta = self.annealing.advance(sample, self.stalled_epochs > 0, objective.serial)
+        beta = plan.lenience * beta
         loss = _Loss(objective, beta, residuals)
         if plan.prior is not None:
             noise = plan.prior.strength * noise_level(objective, sample, beta)

@@ -119,12 +119,14 @@ class Plan:
     Attributes:
         tolerance: A stage ends once steps keep gaining less than this share of the loss.
         stop: Called after each epoch; the run ends if it returns true.
+        lenience: A factor on the annealed cut-off β.
     """
 
     stages: Sequence[Stage]
     prior: Prior | None = None
     tolerance: float = 1e-5
     stop: Callable[[], bool] = lambda: False
+    lenience: float = 1.0
     _built: dict[int, Objective] = field(default_factory=dict, repr=False)
 
     @property
