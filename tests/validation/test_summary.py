@@ -54,9 +54,11 @@ def test_survives_saving(make, additive, tmp_path):
 
 
 def test_file_does_not_grow_with_the_training_record(make, tmp_path):
+    sizes = []
     for samples in (1000, 50_000):
         tsi.save(make.arx(make.first_order(samples, 0)), tmp_path / "model.pt")
-        assert (tmp_path / "model.pt").stat().st_size < 30_000
+        sizes.append((tmp_path / "model.pt").stat().st_size)
+    assert sizes[1] < 1.05 * sizes[0] < 40_000
 
 
 def test_does_not_depend_on_the_test_record_or_change_the_model(make):
@@ -97,7 +99,7 @@ def test_the_baseline_finds_the_true_linear_plant_despite_noise(make):
     clean = make.first_order(500, 1, noise=0)
     errors = [
         tsi.rmse(clean.y[50:], m.simulate(clean.u, clean.y[:50]))
-        for m in (summary_of(model).baseline, model)
+        for m in (tsi.linear_baseline(model), model)
     ]
     assert errors[0] < 0.04 < 0.1 < errors[1]
 

@@ -21,6 +21,7 @@ SHRUNK = 0.95  # where the poles of an unstable start that strays are moved to
 WORK = 4e11  # samples × parameters² that default training spends, at most
 FEWEST_EPOCHS, MOST_EPOCHS = 10, 100
 TOLERANCE = 1e-4  # the share of the loss that a step must remove to count as progress
+LINEAR_TOLERANCE = 1e-3  # the same for a linear core, whose start has all but converged
 
 # Stages of short runs.
 PIECES = 64
@@ -82,7 +83,9 @@ def free_run_plan(
         length = max(length // GROWTH, SHORTEST)
         first_stage = Stage(partial(criterion, length, min(PIECES * length, LONGEST)), STAGE_EPOCHS)
         first = criterion(length, min(PIECES * length, LONGEST))
-    return Plan([Stage(lambda: first, first_stage.epochs), *later], prior, TOLERANCE)
+    converged_start = first.transition.has_normal_matrix and not plant.disturbance.with_plant
+    tolerance = LINEAR_TOLERANCE if converged_start else TOLERANCE
+    return Plan([Stage(lambda: first, first_stage.epochs), *later], prior, tolerance)
 
 
 def _guarded_part(plant: Plant) -> LinearPart | None:

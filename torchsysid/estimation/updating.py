@@ -10,6 +10,7 @@ held to its own earlier runs on probing inputs, which weigh as much as the old d
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -129,10 +130,11 @@ def train_anchored(plant: Plant, task: Task, most_forgetting: float) -> Updated:
             break
     criterion.overflowed = False  # a refused step may have set it
     errors = np.concatenate(criterion.errors())
-    if criterion.overflowed:  # such a run's derivatives say nothing about the parameters
-        updated = Updated(plant, anchor, errors, np.inf)
-    else:
-        updated = Updated(plant, training.posterior(), errors, training.loss())
+    # The derivatives of a run that overflows, or nearly does, say nothing about the parameters.
+    updated = Updated(plant, anchor, errors, np.inf)
+    with suppress(np.linalg.LinAlgError):
+        if not criterion.overflowed:
+            updated = Updated(plant, training.posterior(), errors, training.loss())
     for parameter in frozen:
         parameter.requires_grad_(False)
     return updated

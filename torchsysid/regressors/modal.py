@@ -234,7 +234,7 @@ class ModalNetwork(FlatMap):
         damping. Left undamped, it is slowly pumped up by the feedback.
         """
         rows = modal.block_rows(self.core().A)
-        if not len(self.channels):
+        if not len(self.channels) or not inputs[0].size:
             return np.ones((self.order, 1))
         poles = modal.dominant_poles(rows)
         unexcited = (power_at(poles, inputs) < UNEXCITED).all(1) & (poles.imag != 0)
