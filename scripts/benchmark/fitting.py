@@ -9,8 +9,8 @@ from typing import Any
 import plain
 import torch
 from harness import Bench, Peer, Timing, growth, note
-from inputs import Plant, array
-from peers import Frols, JaxModel
+from inputs import Plant, array, linear_plant
+from peers import Frols, JaxModel, N4sid
 from torch import nn
 
 import torchsysid as tsi
@@ -102,11 +102,18 @@ def _on_windows(model: tsi.NARX, data: tsi.IOData) -> tsi.NARX:
     return trained
 
 
+def linear(bench: Bench) -> None:
+    """Linear state-space models beside jax-sysid and N4SID."""
+    for samples, channels, order in bench.sizes((5000, 1, 4), (5000, 2, 10), (20_000, 3, 30)):
+        plant = linear_plant(samples, order, channels, bench.device)
+        fit = partial(_state_space, plant.train, order, 0)
+        for peer in (JaxModel.peer(plant.train, order, 0, 1000), N4sid.peer(plant.train, order)):
+            bench.compare(f"Order {order}, {plant}", fit, plant.error, peer)
+
+
 def state_space(bench: Bench) -> None:
-    """State-space models beside jax-sysid."""
-    for samples, channels, order, centers in bench.sizes(
-        (5000, 1, 4, 0), (5000, 1, 4, 12), (5000, 2, 8, 12)
-    ):
+    """Nonlinear state-space models beside jax-sysid."""
+    for samples, channels, order, centers in bench.sizes((5000, 1, 4, 12), (5000, 2, 8, 12)):
         plant = Plant.draw(samples, channels, channels, bench.device)
         peer = JaxModel.peer(plant.train, order, centers, 1000)
         fit = partial(_state_space, plant.train, order, centers)
@@ -141,4 +148,4 @@ def identify(bench: Bench) -> None:
         _fit(bench, "`identify`", partial(tsi.identify, progress=False), plant)
 
 
-CASES = iv4, narx, refine, state_space, wiener_hammerstein, identify
+CASES = iv4, narx, refine, linear, state_space, wiener_hammerstein, identify

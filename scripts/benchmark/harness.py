@@ -37,6 +37,7 @@ PACKAGES = (
     "jax-sysid",
     "jax",
     "sippy_unipi",
+    "nfoursid",
 )
 
 

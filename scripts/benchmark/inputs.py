@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.signal import lfilter
 
 import torchsysid as tsi
 from torchsysid.support.jit import jit
@@ -42,6 +43,7 @@ class Plant(NamedTuple):
 
     train: tsi.IOData
     test: tsi.IOData
+    window: int = WINDOW
 
     @classmethod
     def draw(
@@ -65,9 +67,24 @@ class Plant(NamedTuple):
     def error(self, model: Any) -> float:
         """The NRMSE of the free run on the test record."""
         try:
-            return nrmse(self.test.y[WINDOW:], model.simulate(self.test.u, self.test.y[:WINDOW]))
+            u, y, n = self.test.u, self.test.y, self.window
+            return nrmse(y[n:], model.simulate(u, y[:n]))
         except tsi.errors.DivergenceError:
             return np.inf
+
+
+def linear_plant(samples: int, order: int, channels: int, device: Any = None) -> Plant:
+    """Modes with 2 to 20% damping under white inputs, with 5% output noise."""
+    rng = np.random.default_rng(order)
+    count, length = order // 2, 2000 + samples
+    frequencies = np.linspace(0.1, 1.5, count) * rng.uniform(0.97, 1.03, count)
+    poles = np.exp(frequencies * (1j - 10 ** rng.uniform(-1.7, -0.7, count)))
+    u = rng.normal(size=(length, channels))
+    modes = [lfilter([0, 1], [1, -pole], u @ rng.normal(size=channels)).imag for pole in poles]
+    y = (np.transpose(modes) / np.std(modes, 1)) @ rng.normal(size=(count, channels))
+    measured = y[2000:] + 0.05 * y.std(0) * rng.normal(size=(samples, channels))
+    train, test = tsi.IOData(u=u[2000:], y=measured), tsi.IOData(u=u[:2000], y=y[:2000])
+    return Plant(train.to(device), test, window=500)
 
 
 @jit

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from harness import Peer
 from inputs import Surface, array
-from scipy.signal import lfilter
+from scipy.signal import dlsim, lfilter
 
 import torchsysid as tsi
 
@@ -195,3 +195,26 @@ class Sippy:
         """The free run from rest."""
         delay = np.zeros(len(self.denominator) - len(self.numerator))
         return lfilter(np.r_[delay, self.numerator], self.denominator, array(u))[len(y0) :]
+
+
+class N4sid:
+    """The state-space model of nfoursid's N4SID."""
+
+    def __init__(self, data: tsi.IOData, order: int) -> None:
+        import pandas as pd
+        from nfoursid.nfoursid import NFourSID
+
+        outputs, inputs = list(data.output_names), list(data.input_names)
+        table = pd.DataFrame(np.c_[array(data.y), array(data.u)], columns=outputs + inputs)
+        method = NFourSID(table, outputs, inputs, num_block_rows=max(order, 20))
+        method.subspace_identification()
+        self.system = method.system_identification(rank=order)[0]
+
+    @classmethod
+    def peer(cls, data: tsi.IOData, order: int) -> Peer:
+        return Peer("nfoursid", "nfoursid", lambda: lambda: cls(data, order))
+
+    def simulate(self, u: Any, y0: Any) -> np.ndarray:
+        """The free run from rest."""
+        system = self.system
+        return dlsim((system.a, system.b, system.c, system.d, 1), array(u))[1][len(y0) :]

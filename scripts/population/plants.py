@@ -381,6 +381,7 @@ def inrush(rng):
     return Plant(step, parameters, [0, 0], ("switch",), 25, rng.integers(1, 10))
 
 
+SMOOTH = spring, furnace, reactor, neutralisation  # nonlinear, stable, and with no limit or switch
 KINDS = (
     process,
     spring,

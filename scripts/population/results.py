@@ -12,12 +12,14 @@ from pathlib import Path
 import numpy as np
 import torch
 from draws import Draw
+from plants import SMOOTH
 from truth import LOST, model_error, one_step_ratio, reference_error
 
 import torchsysid as tsi
 
 # The files whose code decides a result, besides the package's.
 SOURCES = ("plants.py", "simulation.py", "draws.py", "truth.py", "results.py")
+LOUDER = 1.5  # times the training amplitude, at which the model of a smooth plant is also tested
 
 
 def folder_of_this_version(root):
@@ -60,6 +62,8 @@ def run(seed, folder):
             result["seconds"] = time.process_time() - began
             report = tsi.validate(model, draw.test)
         tsi.save(model, folder / f"{seed}.pt")
+        if draw.kind in SMOOTH:
+            result["louder"] = model_error(draw, model, LOUDER)
         result |= {
             "error": model_error(draw, model),
             "one_step": one_step_ratio(draw, model),

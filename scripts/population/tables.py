@@ -40,8 +40,10 @@ def summary(results):
     sound = [result for result in results if not result["has_spikes"]]
     removed, samples = (sum(result[key] for result in sound) for key in ("removed", "samples"))
     approved = [result["error"] for result in results if result["grade"] == "good"]
+    louder = [result["louder"] for result in results if "louder" in result] or [np.nan]
     return (
         f"{_markdown(headings, rows)}\n\n"
+        f"The true error on smooth plants beyond the training range: {gmean(louder):.3g}\n"
         f"The largest true error that holds up: {max(approved, default=np.nan):.3g}\n"
         f"Real samples removed as spikes: {removed:,} of {samples:,}"
     )

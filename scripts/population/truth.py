@@ -27,9 +27,9 @@ def _error(draw, true, modelled):
 
 
 @torch.no_grad()
-def model_error(draw, model):
+def model_error(draw, model, amplitude=1.0):
     """On a fresh input: in open loop, or for an unstable plant inside its stabilising loop."""
-    fresh, n = draw.data(*draw.response(draw.fresh_drive)), max(WINDOW, model.warmup)
+    fresh, n = draw.data(*draw.response(amplitude * draw.fresh_drive)), max(WINDOW, model.warmup)
     try:
         if draw.stabiliser:
             modelled = _in_loop(draw, model, fresh, n)
