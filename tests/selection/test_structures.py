@@ -8,7 +8,8 @@ from scipy.signal import butter, lfilter, sosfilt
 
 import torchsysid as tsi
 from torchsysid.estimation.brief import train_briefly
-from torchsysid.estimation.centers import Shape, with_centers
+from torchsysid.estimation.centers import with_centers
+from torchsysid.estimation.resizing import Shape
 from torchsysid.linear import modal
 from torchsysid.selection.candidate import Candidate
 from torchsysid.selection.choice import tail_is_supported

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torchsysid.data.pieces import cut
 from torchsysid.data.record import IOData
 from torchsysid.dynamics.plant import NetworkPlant
 from torchsysid.estimation.linear_start import FEW_MODES, dense, standardised
-from torchsysid.estimation.resizing import network_of, usable_features
+from torchsysid.estimation.resizing import Shape, network_of, usable_features
 from torchsysid.linear.smoother import smooth
 from torchsysid.regressors.base import FlatMap
 from torchsysid.regressors.modal import ModalNetwork
@@ -27,19 +27,6 @@ DENSE_ORDER = 12  # the highest at which an RBFN with a result for every equatio
 CENTER_ROWS = 2500  # on which the first centres are placed
 WIDTH_FACTORS = (0.4, 0.7, 1.0)  # on the spread of the points; each start draws one
 FIRST_WEIGHTS = 0.01  # of their best values: the linear fit stays, yet the centres get a gradient
-
-
-class Shape(NamedTuple):
-    """Of a state-space model's RBFN; the fields are as in `StateSpace`.
-
-    Attributes:
-        channels: With 0, the RBFN has a result for every equation.
-    """
-
-    centers: int
-    projection: int
-    channels: int = 0
-    tail: int = 0
 
 
 @torch.no_grad()

@@ -1,7 +1,7 @@
 """Growing and pruning the RBFN inside a trained plant, in place."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +20,19 @@ from torchsysid.regressors.rbfn import RBFN
 P = TypeVar("P", bound=Plant)
 
 FARTHEST = 10  # standard deviations, at which the features of a straying run are clipped
+
+
+class Shape(NamedTuple):
+    """Of a state-space model's RBFN; the fields are as in `StateSpace`.
+
+    Attributes:
+        channels: With 0, the RBFN has a result for every equation.
+    """
+
+    centers: int
+    projection: int
+    channels: int = 0
+    tail: int = 0
 
 
 def network_of(plant: Plant) -> RBFN:
@@ -60,6 +73,16 @@ def add_channel(plant: P, rng: Generator) -> P:
     direction = torch.from_numpy(rng.normal(size=network.channels.shape[1]))
     network.add_channel(direction / direction.norm())
     return plant
+
+
+def enlarge(plant: P, records: Sequence[IOData], shape: Shape, rng: Generator) -> P:
+    """Add directions, channels and centres up to those of `shape`, with little effect yet."""
+    flat = network_of(plant).flat()
+    for _ in range(shape.projection - flat.projection.shape[1]):
+        widen(plant, rng)
+    for _ in range(shape.channels - flat.weights.shape[1]):
+        add_channel(plant, rng)
+    return grow(plant, records, shape.centers, rng)
 
 
 def add_tail(plant: P, records: Sequence[IOData], degree: int) -> P:

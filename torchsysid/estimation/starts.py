@@ -7,12 +7,13 @@ import numpy as np
 from torchsysid.data.feedback import find_feedback
 from torchsysid.data.record import IOData
 from torchsysid.estimation.brief import train_briefly
-from torchsysid.estimation.centers import Shape, with_centers
+from torchsysid.estimation.centers import with_centers
 from torchsysid.estimation.distilling import SHORT, Average, well_fitted
 from torchsysid.estimation.disturbances import is_unstable
 from torchsysid.estimation.halving import best_of
 from torchsysid.estimation.linear_start import P, Training, excerpt, linear_start, unstable_start
 from torchsysid.estimation.prediction_error import criterion_for
+from torchsysid.estimation.resizing import Shape
 from torchsysid.support import ranks
 from torchsysid.support.threads import spread, workers
 

@@ -16,10 +16,10 @@ from torchsysid.dynamics.plant import NetworkPlant
 from torchsysid.dynamics.transition import Transition
 from torchsysid.dynamics.wiring import Wiring
 from torchsysid.errors import SettingError
-from torchsysid.estimation.centers import DENSE_ORDER, Shape
+from torchsysid.estimation.centers import DENSE_ORDER
 from torchsysid.estimation.disturbances import train_with_disturbances
 from torchsysid.estimation.linear_start import excerpt, standardised
-from torchsysid.estimation.resizing import network_of, usable_features
+from torchsysid.estimation.resizing import Shape, network_of, usable_features
 from torchsysid.estimation.starts import best_start
 from torchsysid.linear import modal
 from torchsysid.linear.fitting import LOW_ORDER, MAX_ORDER

@@ -6,7 +6,7 @@ import numpy as np
 
 from torchsysid.metrics import rms
 from torchsysid.selection import tuning
-from torchsysid.selection.candidate import Candidate
+from torchsysid.selection.candidate import Candidate, within
 
 
 def contenders(ranked: Sequence[Candidate], many_levels: bool = False) -> list[Candidate]:
@@ -21,6 +21,18 @@ def contenders(ranked: Sequence[Candidate], many_levels: bool = False) -> list[C
     if ahead and ((many_levels and _fails(linear[0])) or beats(ahead[0], linear[0])):
         return ahead + linear
     return linear
+
+
+def with_tails_first(ranked: Sequence[Candidate]) -> list[Candidate]:
+    """Near ties go to feedback with a tail, if a tail alone does nearly as well as any model.
+
+    The nonlinearity is then close to a polynomial, and is likely to go on so outside the data.
+    """
+    near = within(ranked, tuning.WORTH_ENLARGING)
+    if not any(c.recipe.tail and not c.recipe.size for c in near):
+        return list(ranked)
+    first = [c for c in within(ranked, tuning.TAIL_BEHIND) if c.recipe.tail and c.recipe.channels]
+    return first + [candidate for candidate in ranked if candidate not in first]
 
 
 def tail_is_supported(candidate: Candidate, ranked: Sequence[Candidate], held: np.ndarray) -> bool:

@@ -122,8 +122,8 @@ def _fed_back_tries(hints: Hints) -> dict[float, dict[str, int]]:
     tries: dict[float, dict[str, int]] = {3.5: tail(max(hints.order, 2)), 9.5: tail(6)}
     if hints.order < LOW_ORDER:
         return tries
-    wide = {"order": hints.order, "size": 3 * hints.centers // 2, "projection": 3, "channels": 4}
-    return tries | {0.1: wide, 0.2: wide | {"tail": tuning.TAIL_DEGREE}}
+    few_centers = {"order": hints.order, "size": 6, "projection": 2, "channels": 2}
+    return {0.1: tries.pop(3.5), 0.2: few_centers} | tries
 
 
 # Linear models have a phase of their own, before the first tries of the others.

@@ -10,7 +10,7 @@ from torchsysid.metrics import rms
 from torchsysid.models.base import DynamicModel
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate
-from torchsysid.selection.choice import contenders, tail_is_supported
+from torchsysid.selection.choice import contenders, tail_is_supported, with_tails_first
 from torchsysid.selection.families import ARX, LINEAR_STATES
 from torchsysid.selection.labels import labelled
 from torchsysid.selection.refit import Entry, Refit
@@ -39,7 +39,10 @@ def _choose(refit: Refit, ranked: Sequence[Candidate], passed_over: dict[Candida
         if free and candidate.recipe.tail and not tail_is_supported(candidate, ranked, held):
             passed_over[candidate] = "its tail does not help at the largest amplitudes"
     ranked = [candidate for candidate in ranked if candidate not in passed_over]
-    sweep, order = Sweep(ranked, holdout), contenders(ranked, holdout.many_levels)
+    preferred = with_tails_first(ranked)
+    for candidate in ranked[: ranked.index(preferred[0])] if ranked else ():
+        passed_over[candidate] = "about as good as a model whose tail holds beyond the data"
+    sweep, order = Sweep(ranked, holdout), contenders(preferred, holdout.many_levels)
     for candidate in set(ranked) - set(order):
         passed_over[candidate] = "within chance of a linear model"
     for place, candidate in enumerate(order):

@@ -10,7 +10,7 @@ from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
 from torchsysid.estimation.approaches import ever_longer, ever_louder
 from torchsysid.estimation.brief import train_briefly
-from torchsysid.estimation.centers import Shape, with_centers
+from torchsysid.estimation.centers import with_centers
 from torchsysid.estimation.linear_start import linear_start
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate, Job
@@ -24,11 +24,10 @@ def job_on(linear: Candidate, recipe: Recipe, holdout: Holdout, gradual: bool, s
 
     A `gradual` job first trains on the quieter data if there is any, and else on short runs.
     """
-    shape = Shape(recipe.size, recipe.projection, recipe.channels, recipe.tail)
 
     def start(fold: int, records: list[IOData]) -> Any:
         model: Any = linear.models[fold]
-        return with_centers(model, records, shape, np.random.default_rng(seed))
+        return with_centers(model, records, recipe.shape, np.random.default_rng(seed))
 
     def approach(records: list[IOData]) -> list[list[IOData]]:
         lead_in = linear.models[0].lead_in

@@ -58,14 +58,14 @@ class Holdout:
         folds: The ways to split it.
         window: The samples that start each scored run.
         scale: The outputs' standard deviations.
-        periodic: Whether the inputs repeat.
+        period: Of the inputs, if they repeat.
     """
 
     records: list[IOData]
     folds: list[Fold]
     window: int
     scale: np.ndarray
-    periodic: bool
+    period: int | None
 
     @classmethod
     def of(cls, data: Sequence[IOData], max_warmup: int | None) -> "Holdout":
@@ -78,7 +78,7 @@ class Holdout:
                 f"consecutive; got {total} and {longest}. Check that the arrays are "
                 "(time, channel)."
             )
-        period = _common_period(records)
+        period, whole = _common_period(records), records
         if period:  # repeats of a held-out stretch would give it away
             wanted = tuning.EXCERPT // len(records)
             records = [r[: period * max(min(len(r), wanted) // period, 1)] for r in records]
@@ -90,14 +90,17 @@ class Holdout:
             folds = [_fold(records, blocks[i :: tuning.FOLDS]) for i in range(tuning.FOLDS)]
         elif period:
             ends, size = range(period, total + 1, period), period // tuning.HELD_OF_PERIOD
-            folds = [_fold(records, [(end - size, end) for end in ends])]
+            fold = _fold(records, [(end - size, end) for end in ends])
+            full = {id(part): record for part, record in zip(records, whole, strict=True)}
+            held = [_in_last_period(block, full[id(block.record)], period) for block in fold.held]
+            folds = [fold._replace(held=held)]
         else:
             size, middle = min(total // 8, tuning.LONGEST_BLOCK), 3 * total // 8
             folds = [_fold(records, [(middle, middle + size), (total - size, total)])]
         window = min(tuning.WINDOW, longest // FEWEST_IN_A_ROW)
         window = window if max_warmup is None else min(window, max_warmup)
         scale = as_array(Scaling.of([r.y for r in records]).scale)
-        return cls(records, folds, window, scale, period is not None)
+        return cls(records, folds, window, scale, period)
 
     @property
     def short(self) -> bool:
@@ -176,11 +179,14 @@ class Holdout:
 
     def _free_run_errors(self, model: DynamicModel, fold: Fold) -> np.ndarray:
         least, parts = max(self.window, model.warmup), []
+        is_linear = model.transition().is_linear
         for record, start, stop in fold.held:
             # Modes that ring for long cannot be told apart in a short window.
             n = max(least, min(model.ringing, start))
             parts.append(np.full((stop - start, model.n_y), np.nan))
-            run = record[max(start - n, 0) : stop]
+            # Feedback can pump them up so slowly that only a long run shows it.
+            run_up = tuning.RINGING_RUN_UP if model.ringing and not is_linear else 0
+            run = record[max(start - n - run_up, 0) : stop]
             too_short = len(run) <= (n if run.n_u else n + tuning.FORECAST)
             if too_short or (n and run.y[:n].isnan().all(0).any()):
                 continue
@@ -190,6 +196,12 @@ class Holdout:
             ahead = ahead[start - stop :]
             parts[-1][-len(ahead) :] = as_array(run.y[-len(ahead) :] - ahead) / self.scale
         return np.concatenate(parts)
+
+
+def _in_last_period(block: Block, record: IOData, period: int) -> Block:
+    """The same part of the period, as late as the untrimmed `record` has it."""
+    later = (len(record) - len(block.record)) // period * period
+    return Block(record, block.start + later, block.stop + later)
 
 
 def _common_period(records: Sequence[IOData]) -> int | None:

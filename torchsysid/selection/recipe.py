@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from torchsysid.data.lags import Lags
 from torchsysid.data.record import IOData
+from torchsysid.estimation.resizing import Shape
 from torchsysid.linear.fitting import LOW_ORDER
 from torchsysid.models.base import DynamicModel
 
@@ -119,6 +120,11 @@ class Recipe:
     integrator: bool = False
     unstable: bool = False
     noise: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        """Of its RBFN."""
+        return Shape(self.size, self.projection, self.channels, self.tail)
 
     @property
     def many_modes(self) -> bool:

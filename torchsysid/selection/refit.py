@@ -79,9 +79,11 @@ class Refit:
 
     def _final_data(self, entry: Entry) -> list[IOData]:
         """All of it, unless repeats of a period would leave too few epochs."""
+        period = self.state.holdout.period
         affordable = self.budget / _epoch_work([entry], self.records)
-        if self.state.holdout.periodic and affordable < tuning.FEWEST_EPOCHS:
-            return self.state.holdout.records
+        if period and affordable < tuning.FEWEST_EPOCHS:
+            samples = max(tuning.FINAL_PERIODS * period, tuning.LONG_EXCERPT // len(self.records))
+            return [record[:samples] for record in self.records]
         return self.records
 
     def baseline(self, linear: Candidate) -> DynamicModel:
@@ -150,9 +152,7 @@ class Refit:
             wanted = self.state.pins.apply(
                 replace(entry.origin.recipe, size=size, projection=projection)
             )
-            for _ in range(wanted.projection - directions):
-                resizing.widen(model, rng)
-            resizing.grow(model, self.records, wanted.size, rng)
+            resizing.enlarge(model, self.records, wanted.shape, rng)
         return Entry(entry.origin, model)
 
     def _train(

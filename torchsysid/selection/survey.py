@@ -1,12 +1,18 @@
 """The search's second phase: a few first models of each family."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from torchsysid.data.record import IOData
+from torchsysid.estimation.resizing import enlarge
+from torchsysid.models.base import DynamicModel
 from torchsysid.selection import tuning
-from torchsysid.selection.candidate import Job
-from torchsysid.selection.families import ARX, LINEAR_STATES, STATE_SPACE
+from torchsysid.selection.candidate import Candidate, Job, within
+from torchsysid.selection.families import ARX, FED_BACK, LINEAR_STATES, STATE_SPACE
 from torchsysid.selection.orders import lowest_good_order
 from torchsysid.selection.recipe import Family, Form, Hints, Recipe
 from torchsysid.selection.state import Jobs, SearchState
@@ -19,6 +25,34 @@ def survey_jobs(state: SearchState) -> Jobs:
             break
         yield job
     yield None
+    yield from _enlarged_feedback(state)
+    yield None
+
+
+def _enlarged_feedback(state: SearchState) -> Iterator[Job]:
+    """The best feedback around a core, with room for detail, if it is not far behind.
+
+    Small feedback finds the main nonlinearity, where large feedback often gets trapped. A tail that
+    is fitted before the centres also carries the trend, and so holds outside the data.
+    """
+    near = [c for c in within(state.ranked(), tuning.WORTH_ENLARGING) if c.family is FED_BACK]
+    for parent in near[:1]:
+        shapes = tuning.STRUCTURE_SHAPES if parent.recipe.many_modes else tuning.ENLARGED_SHAPES
+        for size, projection, channels in shapes:
+            projection = min(projection, len(parent.models[0].features))
+            recipe = replace(parent.recipe, size=size, projection=projection, channels=channels)
+            yield _enlarged(parent, state.pins.apply(recipe), state)
+
+
+def _enlarged(parent: Candidate, recipe: Recipe, state: SearchState) -> Job:
+    seed = state.rng.integers(1 << 32)
+
+    def start(fold: int, records: list[IOData]) -> DynamicModel:
+        model = copy.deepcopy(parent.models[fold])
+        return enlarge(model, records, recipe.shape, np.random.default_rng(seed))
+
+    epochs = tuning.CENTER_EPOCHS[state.holdout.length]
+    return Job(recipe, epochs, start, allowance=tuning.FIRST_TRY_SHARE * state.budget)
 
 
 def _first_tries(state: SearchState) -> Iterator[Job]:

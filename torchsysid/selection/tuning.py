@@ -40,6 +40,7 @@ WINDOW = 50  # measured samples that start a scored run, as in the public benchm
 SHORTEST_CYCLE = 200  # samples; a shorter period of the input is not worth treating as the record
 MOVES_KEPT = 10  # an input counts as still if holding out shrinks its range by more than this
 RUN_UP = 300  # samples before a block, in which a run under disturbances forgets its start
+RINGING_RUN_UP = 30_000  # the same for a nonlinear model of many modes to settle
 FORECAST = 5  # steps ahead at which a model without inputs is scored
 
 # Scoring.
@@ -88,8 +89,11 @@ TAIL_EPOCHS = 50  # of a tail alone, which has few parameters but far to go
 TAIL_DEGREE = 3  # a spring that hardens or softens
 GRADUAL_ODDS = 0.4  # that feedback around a core starts on quiet data or on short runs
 QUIET_ORDER, QUIET_EPOCHS = 24, 2  # the order that is tried on the quietest data, at the least
-NEGLIGIBLE = 0.1  # of a linear model's error at all levels; weaker modes are not worth their cost
+NEGLIGIBLE = 0.15  # of a linear model's error at all levels; weaker modes are not worth their cost
 FIRST_TRY_SHARE = 0.25  # of the budget, that one job may plan to spend
+WORTH_ENLARGING = 0.5  # in score, that small feedback around a core may be behind
+# The centres, directions and channels that it then gets: with few modes, and with many.
+ENLARGED_SHAPES, STRUCTURE_SHAPES = ((4, 2, 2), (8, 2, 3)), ((15, 3, 4), (12, 4, 3))
 STAGE_EPOCHS = 10  # on each such stage
 FIRST_CENTERS = {"short": 6, "long": 10}
 ONE_STEP_EPOCHS = 15  # of an RBFN's start
@@ -135,6 +139,7 @@ EVIDENT = 1.2  # a ratio of errors beyond which, on random plants, the nonlinear
 
 # The checks at other amplitudes.
 LOUDEST = 0.1  # the share of the held-out samples on which a tail must beat every model without one
+TAIL_BEHIND = 0.05  # in score, that a model with a tail may be behind if that alone nearly suffices
 SWEEP_SAMPLES = 30_000
 PEERS, FEWEST_PEERS, PEER_BEHIND = 9, 3, 0.3  # the last in score
 ODD = 6  # times the peers' median distance from their median run
@@ -156,7 +161,8 @@ AVERAGING_DEADLINE = 0.8  # of a time limit
 
 # The final fit.
 FINAL_EPOCHS = 150
-STRUCTURE_SHARE = 3  # times the usual work, for feedback around many modes, which converges slowly
+STRUCTURE_SHARE = 2  # times the usual work, for feedback around many modes, which converges slowly
+FINAL_PERIODS = 2  # of a costly fit; over just one, a first state could stand in for a resonance
 FINAL_DEADLINE = 0.9  # of a time limit; the rest is for labelling the model
 BASELINE_EPOCHS = 10  # for a linear model that has converged on most of the data already
 RUNAWAY, RUNAWAY_SHARE = 30, 0.001  # so many standard deviations, so often, are a divergence

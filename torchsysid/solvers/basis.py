@@ -129,7 +129,8 @@ def cut(bases: Sequence[TermBasis], max_rank: int) -> tuple[list[TermBasis], boo
     owner = np.repeat(np.arange(len(bases)), [len(basis.pivots) for basis in bases])
     keep = max(max_rank, int(np.isinf(pivots).sum()))
     counts = np.bincount(owner[np.argsort(-pivots, kind="stable")[:keep]], minlength=len(bases))
-    return [basis.first(max(count, 1)) for basis, count in zip(bases, counts, strict=True)], True
+    pairs = zip(bases, counts.clip(1).tolist(), strict=True)
+    return [basis.first(count) for basis, count in pairs], True
 
 
 def features(bases: Sequence[TermBasis], X: Tensor) -> Tensor:
