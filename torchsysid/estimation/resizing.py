@@ -16,6 +16,7 @@ from torchsysid.estimation.prediction_error import criterion_for
 from torchsysid.regressors import resizing
 from torchsysid.regressors.modal import ModalNetwork
 from torchsysid.regressors.rbfn import RBFN
+from torchsysid.regressors.tail import gaussians
 
 P = TypeVar("P", bound=Plant)
 
@@ -82,7 +83,7 @@ def enlarge(plant: P, records: Sequence[IOData], shape: Shape, rng: Generator) -
         widen(plant, rng)
     for _ in range(shape.channels - flat.weights.shape[1]):
         add_channel(plant, rng)
-    return grow(plant, records, shape.centers, rng)
+    return grow(plant, records, max(shape.centers, gaussians(flat)), rng)
 
 
 def add_tail(plant: P, records: Sequence[IOData], degree: int) -> P:

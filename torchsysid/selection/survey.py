@@ -39,6 +39,7 @@ def _enlarged_feedback(state: SearchState) -> Iterator[Job]:
     for parent in near[:1]:
         shapes = tuning.STRUCTURE_SHAPES if parent.recipe.many_modes else tuning.ENLARGED_SHAPES
         for size, projection, channels in shapes:
+            size = max(size, parent.recipe.size)
             projection = min(projection, len(parent.models[0].features))
             recipe = replace(parent.recipe, size=size, projection=projection, channels=channels)
             yield _enlarged(parent, state.pins.apply(recipe), state)
