@@ -76,6 +76,8 @@ def test_the_quietest_data_shows_the_modes_that_distortion_hides():
     assert quiet.recipe.order == 10
     assert np.sort(np.angle(poles))[5:] == pytest.approx(angles, abs=0.005)
     assert on_quietest_data(linear, Holdout.of(records[:1], None), [2, 6]) is linear
+    idle = tsi.IOData(u=1e-3 * rng.normal(size=4000), y=rng.normal(size=4000))
+    assert on_quietest_data(linear, Holdout.of([idle, records[1]], None), [2, 6]) is linear
 
 
 def test_feedback_damps_the_modes_that_the_input_does_not_reach():

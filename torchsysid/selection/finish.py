@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from torchsysid.errors import DataError, DivergenceError, SolverError, SysIdError
-from torchsysid.metrics import rms
 from torchsysid.models.base import DynamicModel
 from torchsysid.selection import tuning
 from torchsysid.selection.candidate import Candidate
@@ -55,8 +54,10 @@ def _choose(refit: Refit, ranked: Sequence[Candidate], passed_over: dict[Candida
         options = [Entry(candidate, model) for model in candidate.models]
         if refitted and not (nonlinear and sweep.odd(refitted.model)):
             options.insert(0, refitted)
+        if nonlinear and candidate.recipe.many_modes:  # a resonance may grow in the longest runs
+            options.sort(key=lambda entry: _run_error(entry.model, refit))
         for entry in options:
-            if _stays_bounded(entry, refit):
+            if _run_error(entry.model, refit) < np.inf:
                 for other in order[place : order.index(entry.origin)]:
                     passed_over[other] = "further from the average of the best models"
                 return entry
@@ -76,23 +77,19 @@ def _refitted(refit: Refit, ranked: Sequence[Candidate]) -> Entry | None:
 
 
 @torch.no_grad()
-def _stays_bounded(entry: Entry, refit: Refit) -> bool:
-    """A resonance that grows slowly only shows in a long run, whose end is then far worse."""
-    model = entry.model
-    if model.disturbance.unstable:  # it is not meant to; its predictor has passed the search
-        return True
-    n = max(refit.state.holdout.window, model.warmup)
+def _run_error(model: DynamicModel, refit: Refit) -> float:
+    """The mean square error of free runs through all the data; infinite if one diverges."""
+    if model.disturbance.unstable:  # it is meant to; its predictor has passed the search
+        return 0.0
+    n, total = max(refit.state.holdout.window, model.warmup), 0.0
     for run in (record[span] for record in refit.records for span in record.stretches()):
         try:
             errors = (run.y[n:] - model.simulate(run.u, run.y[:n])).numpy() / model.output_spread
         except DivergenceError:
-            return False
+            return np.inf
         except DataError:  # too short, or nothing measured to start from
             continue
         if (np.abs(errors) > tuning.RUNAWAY).sum() > tuning.RUNAWAY_SHARE * len(run):
-            return False
-        first, last = (rms(part, empty=0).mean() for part in np.array_split(errors, 2))
-        may_grow = model.ringing and not entry.origin.family.linear
-        if may_grow and last > tuning.GROWING * max(first, entry.origin.rmse.mean()):
-            return False
-    return True
+            return np.inf
+        total += np.nansum(errors**2)
+    return float(total / sum(map(len, refit.records)))

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
 from torchsysid.data.record import IOData
 from torchsysid.data.scaling import Scaling
+from torchsysid.errors import SysIdError
 from torchsysid.estimation.approaches import ever_longer, ever_louder
 from torchsysid.estimation.brief import train_briefly
 from torchsysid.estimation.centers import with_centers
@@ -40,7 +43,7 @@ def job_on(linear: Candidate, recipe: Recipe, holdout: Holdout, gradual: bool, s
 
 
 def on_quietest_data(linear: Candidate, holdout: Holdout, orders: Sequence[int]) -> Candidate:
-    """The candidate's models, fitted anew to the quietest data; itself if there is one level.
+    """The candidate's models, fitted anew to the quietest data; itself if that shows no more.
 
     At high levels, distortion hides weak modes and is mistaken for others. Of the rising `orders`,
     the first is taken whose error over that of the last is small beside the distortion.
@@ -50,14 +53,19 @@ def on_quietest_data(linear: Candidate, holdout: Holdout, orders: Sequence[int])
         return linear
 
     def fitted(order: int) -> tuple[Candidate, float]:
-        pairs = zip(linear.models, levels, strict=True)
-        models, errors = zip(*(_refitted(m, order, level[0]) for m, level in pairs), strict=True)
-        return Candidate(replace(linear.recipe, order=order), 0.0, [*models]), float(
-            np.mean(errors)
-        )
+        try:
+            pairs = zip(linear.models, levels, strict=True)
+            fits = [_refitted(model, order, quietest) for model, (quietest, *_) in pairs]
+        except (SysIdError, np.linalg.LinAlgError, torch.linalg.LinAlgError):
+            return linear, np.inf
+        models, errors = zip(*fits, strict=True)
+        return Candidate(replace(linear.recipe, order=order), 0.0, [*models]), fmean(errors)
 
     highest, least_error = fitted(orders[-1])
-    enough = np.hypot(least_error, tuning.NEGLIGIBLE * linear.rmse.mean())
+    distortion = linear.rmse.mean()
+    if not least_error < distortion:  # the plant was as good as idle
+        return linear
+    enough = np.hypot(least_error, tuning.NEGLIGIBLE * distortion)
     return next((c for c, error in map(fitted, orders[:-1]) if error < enough), highest)
 
 

@@ -166,4 +166,3 @@ FINAL_PERIODS = 2  # of a costly fit; over just one, a first state could stand i
 FINAL_DEADLINE = 0.9  # of a time limit; the rest is for labelling the model
 BASELINE_EPOCHS = 10  # for a linear model that has converged on most of the data already
 RUNAWAY, RUNAWAY_SHARE = 30, 0.001  # so many standard deviations, so often, are a divergence
-GROWING = 1.5  # so is this ratio of the errors in the two halves of a run, for a model that rings
