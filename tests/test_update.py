@@ -70,7 +70,7 @@ def test_a_loss_of_gain_is_followed_by_a_loaded_model(kind, tmp_path):
     assert updated.info["changed"] and fit(model, curve=weaker) < 70 < 95 < fit(
         updated, curve=weaker
     )
-    assert all(map(torch.equal, before.values(), model.state_dict().values()))
+    assert all(map(torch.equal, before.values(), model.state_dict().values(), strict=True))
 
     tsi.save(updated, tmp_path / "new.pt")
     report = tsi.validate(tsi.load(tmp_path / "new.pt"), record(1000, 2, curve=weaker))

@@ -50,10 +50,10 @@ class Kernel(ABC):
     """A sum of one or more terms."""
 
     @abstractmethod
-    def expand(self, features: int, feedback: int = 0) -> tuple["Term", ...]:
+    def expand(self, features: int, feedback: int = 0) -> tuple[Term, ...]:
         """The terms, for `features` columns of which the first `feedback` are past outputs."""
 
-    def resolve(self, features: int, names: Sequence[str] = (), feedback: int = 0) -> "Sum":
+    def resolve(self, features: int, names: Sequence[str] = (), feedback: int = 0) -> Sum:
         """The same kernel as a sum whose terms list their columns by position."""
         terms = self.expand(features, feedback)
         return Sum(tuple(t.changed(columns=_positions(t.columns, features, names)) for t in terms))
@@ -63,15 +63,15 @@ class Kernel(ABC):
         X = as_columns(X, "X")
         return self.resolve(X.shape[1]).gram(X, X if Z is None else as_columns(Z, "Z", X))
 
-    def __add__(self, other: "Kernel") -> "Sum":
+    def __add__(self, other: Kernel) -> Sum:
         if not isinstance(other, Kernel):
             return NotImplemented
         return Sum(tuple(p for k in (self, other) for p in (k.terms if type(k) is Sum else [k])))
 
-    def __mul__(self, factor: float) -> "Kernel":
+    def __mul__(self, factor: float) -> Kernel:
         return Weighted(self, factor)
 
-    def __rmul__(self, factor: float) -> "Kernel":
+    def __rmul__(self, factor: float) -> Kernel:
         return self * factor
 
 
@@ -103,10 +103,10 @@ class Term(Kernel):
             single = isinstance(self.columns, str | Integral)
             object.__setattr__(self, "columns", (self.columns,) if single else tuple(self.columns))
 
-    def expand(self, features: int, feedback: int = 0) -> tuple["Term", ...]:
+    def expand(self, features: int, feedback: int = 0) -> tuple[Term, ...]:
         return (self,)
 
-    def __mul__(self, factor: float) -> "Term":
+    def __mul__(self, factor: float) -> Term:
         require_positive("A kernel's weight", factor)
         return self.changed(weight=self.weight * factor)
 
@@ -208,7 +208,7 @@ class Sum(Kernel):
     def expand(self, features: int, feedback: int = 0) -> tuple[Term, ...]:
         return tuple(term for part in self.terms for term in part.expand(features, feedback))
 
-    def __mul__(self, factor: float) -> "Sum":
+    def __mul__(self, factor: float) -> Sum:
         return Sum(tuple(term * factor for term in self.terms))
 
     def gram(self, X: Tensor, Z: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ class Surface(NamedTuple):
     truth: np.ndarray
 
     @classmethod
-    def draw(cls, rows: int, features: int) -> "Surface":
+    def draw(cls, rows: int, features: int) -> Surface:
         rng = np.random.default_rng(features)
         directions = rng.normal(size=(features, 3)) / features**0.5
         X = rng.normal(size=(1000 + rows, features))
@@ -48,7 +48,7 @@ class Plant(NamedTuple):
     @classmethod
     def draw(
         cls, samples: int, n_u: int = 1, n_y: int = 1, device: Any = None, noise: float = 0.02
-    ) -> "Plant":
+    ) -> Plant:
         rng = np.random.default_rng([n_u, n_y])
         first, second = rng.normal(size=(2, n_u, n_y)) / n_u**0.5
         radius, angle = rng.uniform(0.5, 0.7, n_y), rng.uniform(0.5, 1.2, n_y)

@@ -42,7 +42,7 @@ def case(model, tanh_plant):
 @pytest.mark.parametrize("feedback", [False, True])
 def test_newtons_method_gives_the_compiled_run(model, case, feedback):
     (state, u, y, gain), transitions = case, (model.transition(), hooked(model).transition())
-    assert all(map(isinstance, transitions, [CompiledTransition, ModuleTransition]))
+    assert all(map(isinstance, transitions, [CompiledTransition, ModuleTransition], strict=True))
     correction = Correction(y[None], gain) if feedback else None
     runs = [each.run(state[None], u[None], True, correction) for each in transitions]
     for compiled, module in zip(*runs, strict=True):

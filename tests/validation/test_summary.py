@@ -67,7 +67,7 @@ def test_does_not_depend_on_the_test_record_or_change_the_model(make):
     before, rng = one.simulate(train.u), torch.get_rng_state()
     tsi.validate(one, make.first_order(200, 1))
     tsi.validate(two, make.first_order(300, 2, pole=0.1))
-    assert all(map(torch.equal, one.state_dict().values(), two.state_dict().values()))
+    assert all(map(torch.equal, one.state_dict().values(), two.state_dict().values(), strict=True))
     assert torch.equal(one.simulate(train.u), before)
     assert torch.equal(torch.get_rng_state(), rng)
 

@@ -63,7 +63,7 @@ def recordings_in(folder: Path) -> list[Path]:
         return []
     try:
         settings = _load(folder / CONFIG)
-    except (SettingError, OSError):  # another program's file of that name
+    except SettingError, OSError:  # another program's file of that name
         return []
     return [path for key in _PATHS for path in _paths(settings.get(key) or [], folder)]
 

@@ -33,7 +33,7 @@ class Place(NamedTuple):
     records: np.ndarray
     rows: np.ndarray
 
-    def pick(self, which: np.ndarray) -> "Place":
+    def pick(self, which: np.ndarray) -> Place:
         """Those at some positions."""
         return Place(self.records[which], self.rows[which])
 

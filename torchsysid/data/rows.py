@@ -27,7 +27,7 @@ class Block(NamedTuple):
     Y: Tensor
     Z: Tensor | None = None
 
-    def map(self, function: Any) -> "Block":
+    def map(self, function: Any) -> Block:
         """Apply `function` to each matrix."""
         return Block(*(function(part) for part in self if part is not None))
 
@@ -36,7 +36,7 @@ class Block(NamedTuple):
         return ~torch.cat([part for part in self if part is not None], 1).isnan().any(1)
 
     @staticmethod
-    def join(blocks: Sequence["Block"]) -> "Block":
+    def join(blocks: Sequence[Block]) -> Block:
         """Stack blocks on top of each other."""
         if len(blocks) == 1:
             return blocks[0]
@@ -97,7 +97,7 @@ class Rows(ABC):
         """A sample that is large enough for statistics."""
         return self.sample(PREVIEW)
 
-    def scaled(self, features: Scaling, targets: Scaling) -> "Rows":
+    def scaled(self, features: Scaling, targets: Scaling) -> Rows:
         """These rows in other units."""
         return _ScaledRows(self, features, targets)
 
@@ -109,7 +109,7 @@ class MatrixRows(Rows):
         self.block = block
 
     @classmethod
-    def checked(cls, X: Any, Y: Any, Z: Any = None, device: Any = None) -> "MatrixRows":
+    def checked(cls, X: Any, Y: Any, Z: Any = None, device: Any = None) -> MatrixRows:
         """Rows from a caller's arrays."""
         require_float64(device, 'Pass device="cpu".')
         parts: list[Tensor] = []

@@ -55,11 +55,11 @@ class Scaling(NamedTuple):
         """Standardised to physical."""
         return values * self.scale + self.shift
 
-    def after(self, first: "Scaling") -> "Scaling":
+    def after(self, first: Scaling) -> Scaling:
         """The single scaling that applies `first` and then this one."""
         return Scaling(first.undo(self.shift), first.scale * self.scale)
 
-    def pick(self, channels: list[int] | slice | Tensor) -> "Scaling":
+    def pick(self, channels: list[int] | slice | Tensor) -> Scaling:
         """The scaling of some channels."""
         return Scaling(self.shift[channels], self.scale[channels])
 

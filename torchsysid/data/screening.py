@@ -56,7 +56,7 @@ class Screened:
         return {name: sum(ranks.each(count)) for name, count in own.items()}
 
     @torch.no_grad()
-    def reviewed(self, predict: Callable[[IOData], Tensor]) -> "Screened":
+    def reviewed(self, predict: Callable[[IOData], Tensor]) -> Screened:
         """Without the suspects that a fitted model's `predict` explains."""
         misses = np.full(len(self.spikes), np.inf)
         rows, outputs = self.spikes["row"], self.spikes["output"]

@@ -37,7 +37,7 @@ class _Trajectory(NamedTuple):
     y: np.ndarray
     path: np.ndarray
 
-    def during(self, samples: slice) -> "_Trajectory":
+    def during(self, samples: slice) -> _Trajectory:
         """A view of some samples."""
         return _Trajectory(*(part[samples] for part in self))
 

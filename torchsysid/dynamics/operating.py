@@ -108,7 +108,7 @@ class Linearization:
             raise DataError("The model has no finite derivatives at this state, and so no modes.")
         s = np.log(oscillating_poles(as_array(self.A))) / (self.dt or 1.0)
         frequencies, dampings = np.abs(s) / (2 * np.pi), -s.real / np.abs(s)
-        return sorted(map(Mode, frequencies.tolist(), dampings.tolist()))
+        return sorted(map(Mode, frequencies.tolist(), dampings.tolist(), strict=True))
 
 
 def linearize(plant: Plant, state: Tensor, u: Tensor) -> Linearization:

@@ -32,6 +32,6 @@ def free_run(plant: Plant, u: Tensor, y0: Tensor) -> np.ndarray:
     n = len(y0)
     try:
         state = as_array(plant.initial_state(u[:n], y0))
-    except (DataError, DivergenceError):
+    except DataError, DivergenceError:
         return np.full((len(u) - n, plant.n_y), np.inf)
     return guarded_run(plant.transition(), state[None], as_array(u[None, n:].to(plant.mean))).y[0]

@@ -32,7 +32,7 @@ class Wiring(NamedTuple):
     n_results: int
 
     @classmethod
-    def shift_register(cls, taps: Sequence[Tap], n_u: int, n_y: int) -> "Wiring":
+    def shift_register(cls, taps: Sequence[Tap], n_u: int, n_y: int) -> Wiring:
         """A NARX model, whose state is `register(taps)`."""
         held = register(taps)
         where = {tap: i for i, tap in enumerate(held)}
@@ -48,7 +48,7 @@ class Wiring(NamedTuple):
         )
 
     @classmethod
-    def state_space(cls, order: int, delays: Sequence[int], n_y: int) -> "Wiring":
+    def state_space(cls, order: int, delays: Sequence[int], n_y: int) -> Wiring:
         """`(x[k+1], y[k]) = f(x[k], u[k - delays])`, with the waiting inputs behind `x`."""
         n_u, hidden = len(delays), np.arange(order)
         inputs = cls.shift_register([Tap(*tap) for tap in enumerate(delays)], n_u, 0)

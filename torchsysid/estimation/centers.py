@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -21,8 +20,6 @@ from torchsysid.regressors.start import Atoms, active_directions, choose_atoms, 
 from torchsysid.solvers.lsr import ridge
 from torchsysid.support.checks import as_array
 
-P = TypeVar("P", bound=NetworkPlant)
-
 DENSE_ORDER = 12  # the highest at which an RBFN with a result for every equation is affordable
 CENTER_ROWS = 2500  # on which the first centres are placed
 WIDTH_FACTORS = (0.4, 0.7, 1.0)  # on the spread of the points; each start draws one
@@ -30,7 +27,9 @@ FIRST_WEIGHTS = 0.01  # of their best values: the linear fit stays, yet the cent
 
 
 @torch.no_grad()
-def with_centers(linear: P, records: Sequence[IOData], shape: Shape, rng: np.random.Generator) -> P:
+def with_centers[P: NetworkPlant](
+    linear: P, records: Sequence[IOData], shape: Shape, rng: np.random.Generator
+) -> P:
     """A copy of a linear model with centres where its equations fit the data worst.
 
     Args:

@@ -42,7 +42,7 @@ class Average(NamedTuple):
         window: int,
         count: int,
         rng: np.random.Generator,
-    ) -> "Average":
+    ) -> Average:
         """The average leaves out the outer quarters, and is missing where the rest disagree widely.
 
         Args:

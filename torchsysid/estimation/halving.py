@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from torchsysid.support.threads import spread
 
-P = TypeVar("P")
-
 SURVIVING = 4  # one start in so many goes on to the next round
 
 
-def best_of(starts: Sequence[P], train: Callable[[P, int], float], rounds: Sequence[int]) -> P:
+def best_of[P](starts: Sequence[P], train: Callable[[P, int], float], rounds: Sequence[int]) -> P:
     """`train` works in place for each round's epochs, and returns the error."""
     for epochs in rounds:
         errors = list(spread(lambda job: train(*job), [(start, epochs) for start in starts]))

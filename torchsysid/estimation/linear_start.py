@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -24,8 +23,8 @@ from torchsysid.regressors.rbfn import RBFN
 from torchsysid.regressors.resizing import affine_part, make_affine
 from torchsysid.support.checks import as_array
 
-P = TypeVar("P", bound=NetworkPlant)
-Training = Callable[[P, int], float]  # trains in place for some epochs, and returns the error
+# Trains in place for some epochs, and returns the error.
+type Training[P] = Callable[[P, int], float]
 
 # The longest piece, and the samples of all pieces, that a start is made from. Weak and lightly
 # damped modes need many more than a few poles do.
@@ -50,7 +49,9 @@ def standardised(plant: HiddenStatePlant, piece: IOData) -> Piece:
 
 
 @torch.no_grad()
-def linear_start(blank: P, records: Sequence[IOData], train: Training, or_less: bool = False) -> P:
+def linear_start[P: NetworkPlant](
+    blank: P, records: Sequence[IOData], train: Training[P], or_less: bool = False
+) -> P:
     """A stable linear model. With `or_less`, the data may call for a lower order."""
     pieces = excerpt(blank, records)
     signals = [standardised(blank, piece) for piece in pieces]
@@ -71,7 +72,7 @@ def linear_start(blank: P, records: Sequence[IOData], train: Training, or_less: 
 
 
 @torch.no_grad()
-def unstable_start(blank: P, records: Sequence[IOData], train: Training) -> P:
+def unstable_start[P: NetworkPlant](blank: P, records: Sequence[IOData], train: Training[P]) -> P:
     """A linear model that may be unstable. It is trained with the measurements fed back."""
     pieces, starts = excerpt(blank, records), []
     signals = [_prefiltered(standardised(blank, piece)) for piece in pieces]
@@ -86,7 +87,7 @@ def unstable_start(blank: P, records: Sequence[IOData], train: Training) -> P:
 
 
 @torch.no_grad()
-def dense(linear: P, records: Sequence[IOData]) -> P:
+def dense[P: NetworkPlant](linear: P, records: Sequence[IOData]) -> P:
     """A copy of a linear model whose RBFN has a result for every equation, with whitened states."""
     plant = copy.deepcopy(linear)
     if isinstance(plant.regressor, ModalNetwork):
@@ -97,7 +98,7 @@ def dense(linear: P, records: Sequence[IOData]) -> P:
     return plant
 
 
-def _modal(blank: P, system: System) -> P:
+def _modal[P: NetworkPlant](blank: P, system: System) -> P:
     plant = blank.with_order(system.order)
     plant.regressor = ModalNetwork().set_core(system)
     return plant
@@ -117,7 +118,7 @@ def _without_level(system: System) -> System:
     return system._replace(B=system.B * real_inputs, D=system.D * real_inputs)
 
 
-def _with_each_disturbance(plant: P) -> list[P]:
+def _with_each_disturbance[P: NetworkPlant](plant: P) -> list[P]:
     """Copies with white noise and with a drift. Beside a gain, each has a minimum of its own."""
     copies = []
     for pole in (PREFILTER_ZERO, PREFILTER_POLE):

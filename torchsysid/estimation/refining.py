@@ -84,8 +84,11 @@ class Refining:
         self.strength = STRENGTHS[0] if strength is None else strength
         rests = [resting_samples(record) for record in screened.clean]
         # The loss down-weights spikes by itself, but no run may start from one.
-        self._measured = [*map(with_longer_rest, screened.measured, rests), *simulated]
-        self._clean = [*map(with_longer_rest, screened.clean, rests), *simulated]
+        self._measured = [
+            *map(with_longer_rest, screened.measured, rests, strict=True),
+            *simulated,
+        ]
+        self._clean = [*map(with_longer_rest, screened.clean, rests, strict=True), *simulated]
 
         self._reliable = True
         self._first: Trained | None = None

@@ -1,7 +1,7 @@
 """Growing and pruning the RBFN inside a trained plant, in place."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,8 +17,6 @@ from torchsysid.regressors import resizing
 from torchsysid.regressors.modal import ModalNetwork
 from torchsysid.regressors.rbfn import RBFN
 from torchsysid.regressors.tail import gaussians
-
-P = TypeVar("P", bound=Plant)
 
 FARTHEST = 10  # standard deviations, at which the features of a straying run are clipped
 
@@ -49,26 +47,26 @@ def usable_features(plant: Plant) -> Tensor:
     return usable
 
 
-def grow(plant: P, records: Sequence[IOData], centers: int, rng: Generator) -> P:
+def grow[P: Plant](plant: P, records: Sequence[IOData], centers: int, rng: Generator) -> P:
     """Add centres without weight where the error is large, up to so many `centers`."""
     resizing.add_centers(network_of(plant), centers, *_features_and_errors(plant, records), rng)
     return plant
 
 
-def prune(plant: P, records: Sequence[IOData], centers: int) -> P:
+def prune[P: Plant](plant: P, records: Sequence[IOData], centers: int) -> P:
     """Keep so many `centers`."""
     V, _ = _features_and_errors(plant, records)
     resizing.remove_centers(network_of(plant), centers, V, usable_features(plant))
     return plant
 
 
-def widen(plant: P, rng: Generator) -> P:
+def widen[P: Plant](plant: P, rng: Generator) -> P:
     """Add a direction to the projection."""
     resizing.add_direction(network_of(plant), usable_features(plant), rng)
     return plant
 
 
-def add_channel(plant: P, rng: Generator) -> P:
+def add_channel[P: Plant](plant: P, rng: Generator) -> P:
     """Add a random channel to the feedback around a modal core."""
     (network,) = (module for module in plant.modules() if isinstance(module, ModalNetwork))
     direction = torch.from_numpy(rng.normal(size=network.channels.shape[1]))
@@ -76,7 +74,7 @@ def add_channel(plant: P, rng: Generator) -> P:
     return plant
 
 
-def enlarge(plant: P, records: Sequence[IOData], shape: Shape, rng: Generator) -> P:
+def enlarge[P: Plant](plant: P, records: Sequence[IOData], shape: Shape, rng: Generator) -> P:
     """Add directions, channels and centres up to those of `shape`, with little effect yet."""
     flat = network_of(plant).flat()
     for _ in range(shape.projection - flat.projection.shape[1]):
@@ -86,7 +84,7 @@ def enlarge(plant: P, records: Sequence[IOData], shape: Shape, rng: Generator) -
     return grow(plant, records, max(shape.centers, gaussians(flat)), rng)
 
 
-def add_tail(plant: P, records: Sequence[IOData], degree: int) -> P:
+def add_tail[P: Plant](plant: P, records: Sequence[IOData], degree: int) -> P:
     """Add a polynomial tail without weight."""
     resizing.add_tail(network_of(plant), degree, _features_and_errors(plant, records)[0])
     return plant

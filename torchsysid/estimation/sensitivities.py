@@ -24,7 +24,7 @@ class Stretch(NamedTuple):
     u: np.ndarray
     y: np.ndarray
 
-    def head(self, samples: int) -> "Stretch":
+    def head(self, samples: int) -> Stretch:
         """Its first samples."""
         return Stretch(self.state, self.u[:samples], self.y[:samples])
 

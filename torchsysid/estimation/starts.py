@@ -6,12 +6,13 @@ import numpy as np
 
 from torchsysid.data.feedback import find_feedback
 from torchsysid.data.record import IOData
+from torchsysid.dynamics.plant import NetworkPlant
 from torchsysid.estimation.brief import train_briefly
 from torchsysid.estimation.centers import with_centers
 from torchsysid.estimation.distilling import SHORT, Average, well_fitted
 from torchsysid.estimation.disturbances import is_unstable
 from torchsysid.estimation.halving import best_of
-from torchsysid.estimation.linear_start import P, Training, excerpt, linear_start, unstable_start
+from torchsysid.estimation.linear_start import Training, excerpt, linear_start, unstable_start
 from torchsysid.estimation.prediction_error import criterion_for
 from torchsysid.estimation.resizing import Shape
 from torchsysid.support import ranks
@@ -28,7 +29,7 @@ SIMULATED = 6  # records of that average
 AGREEMENT = 0.03  # standard deviations, within which starts need no averaging
 
 
-def best_start(
+def best_start[P: NetworkPlant](
     blank: P,
     records: Sequence[IOData],
     shapes: Sequence[Shape],
@@ -74,21 +75,23 @@ def best_start(
         return _most_typical(starts, train, pieces)
 
 
-def _may_be_unstable(stable: P, pieces: Sequence[IOData]) -> bool:
+def _may_be_unstable[P: NetworkPlant](stable: P, pieces: Sequence[IOData]) -> bool:
     """An unstable plant is recorded under feedback, and pushes a stable fit to the unit circle."""
     linear = stable.transition().linear_part
     return bool(linear and linear.has_poles_beyond(NEARLY_UNSTABLE)) or bool(find_feedback(pieces))
 
 
-def _unstable_if_better(linear: P, blank: P, pieces: Sequence[IOData], train: Training) -> P:
+def _unstable_if_better[P: NetworkPlant](
+    linear: P, blank: P, pieces: Sequence[IOData], train: Training[P]
+) -> P:
     """The stable model, or one that is free of that constraint."""
     free = unstable_start(blank, pieces, train)
     errors = [train(plant, UNSTABLE_EPOCHS) for plant in (linear, free)]
     return free if is_unstable(free, pieces) and errors[1] < UNSTABLE_GAIN * errors[0] else linear
 
 
-def _most_typical(
-    starts: list[P], train: Training, pieces: Sequence[IOData]
+def _most_typical[P: NetworkPlant](
+    starts: list[P], train: Training[P], pieces: Sequence[IOData]
 ) -> tuple[P, list[IOData]]:
     """The start that is nearest to their average and, if they disagree, that average's runs."""
     errors = list(spread(lambda plant: train(plant, MEMBER_EPOCHS), starts))

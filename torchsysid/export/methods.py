@@ -26,7 +26,7 @@ class Exported(NamedTuple):
     recursion: Recursion | None
 
     @classmethod
-    def of(cls, source: Exportable, dtype: Any = "float64") -> "Exported":
+    def of(cls, source: Exportable, dtype: Any = "float64") -> Exported:
         """It is refused if the model is not accurate in `dtype`."""
         if not isinstance(source, Estimator):
             return cls(source, accurate_formula(source, dtype), None)
@@ -39,7 +39,7 @@ class Exported(NamedTuple):
         """The length of the state."""
         return self.formula.order if self.recursion is None else sum(self.recursion.sizes)
 
-    def method(self, name: str, algebra: Algebra) -> "Method":
+    def method(self, name: str, algebra: Algebra) -> Method:
         """`"step"` or `"update"`, on the matrices of an `algebra`."""
         require_choice("method", name, ("step", "update"))
         plant, recursion = partial(self.formula, algebra=algebra), self.recursion

@@ -80,12 +80,12 @@ class _Tape:
         self.nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
         self.constants: dict[str, np.ndarray] = {}
 
-    def record(self, op: str, *operands: "_Value | np.ndarray | float", **options: Any) -> "_Value":
+    def record(self, op: str, *operands: _Value | np.ndarray | float, **options: Any) -> _Value:
         name = f"{op.lower()}{len(self.nodes)}"
         self.nodes.append((op, [self._name(operand) for operand in operands], name, options))
         return _Value(self, name)
 
-    def _name(self, operand: "_Value | np.ndarray | float") -> str:
+    def _name(self, operand: _Value | np.ndarray | float) -> str:
         if isinstance(operand, _Value):
             return operand.name
         if isinstance(operand, float):
@@ -101,20 +101,20 @@ class _Value:
     tape: _Tape
     name: str
 
-    def __add__(self, other: Any) -> "_Value":
+    def __add__(self, other: Any) -> _Value:
         return self.tape.record("Add", self, other)
 
-    def __sub__(self, other: Any) -> "_Value":
+    def __sub__(self, other: Any) -> _Value:
         return self.tape.record("Sub", self, other)
 
-    def __mul__(self, other: Any) -> "_Value":
+    def __mul__(self, other: Any) -> _Value:
         return self.tape.record("Mul", self, other)
 
-    def __neg__(self) -> "_Value":
+    def __neg__(self) -> _Value:
         return self.tape.record("Neg", self)
 
-    def __gt__(self, other: Any) -> "_Value":
+    def __gt__(self, other: Any) -> _Value:
         return self.tape.record("Greater", self, other)
 
-    def __matmul__(self, other: Any) -> "_Value":
+    def __matmul__(self, other: Any) -> _Value:
         return self.tape.record("MatMul", self, other)

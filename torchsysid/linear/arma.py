@@ -23,7 +23,7 @@ class Arma(NamedTuple):
     ma: np.ndarray
 
     @classmethod
-    def from_reflections(cls, reflections: np.ndarray) -> "Arma":
+    def from_reflections(cls, reflections: np.ndarray) -> Arma:
         """From `(outputs, 2, order)` values, whose tanh are each side's reflection coefficients.
 
         Any values give a model that is stable, and whose inverse is stable too.

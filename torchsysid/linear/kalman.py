@@ -21,6 +21,6 @@ def steady_gain(
     Q = np.diag((process / (np.linalg.norm(H) or 1)) ** 2)
     try:
         P = solve_discrete_are(A.T, H.T, Q, np.eye(len(H)))
-    except (np.linalg.LinAlgError, ValueError):
+    except np.linalg.LinAlgError, ValueError:
         return None
     return np.linalg.solve(H @ P @ H.T + np.eye(len(H)), H @ P @ A.T) / noise[:, None]

@@ -28,16 +28,16 @@ class System(NamedTuple):
         """The number of states."""
         return len(self.A)
 
-    def in_basis(self, basis: np.ndarray) -> "System":
+    def in_basis(self, basis: np.ndarray) -> System:
         """The same system with the states `z`, where `x = basis @ z`."""
         inverse = np.linalg.pinv(basis, rcond=1e-15)
         return System(inverse @ self.A @ basis, inverse @ self.B, self.C @ basis, self.D)
 
-    def of_states(self, states: np.ndarray) -> "System":
+    def of_states(self, states: np.ndarray) -> System:
         """Without the other states."""
         return System(self.A[np.ix_(states, states)], self.B[states], self.C[:, states], self.D)
 
-    def plus(self, other: "System") -> "System":
+    def plus(self, other: System) -> System:
         """Both in parallel: their outputs add up."""
         zeros = np.zeros((self.order, other.order))
         A = np.block([[self.A, zeros], [zeros.T, other.A]])

@@ -96,7 +96,7 @@ class Fit:
                 break
         return fit
 
-    def _linearized(self) -> "_Local":
+    def _linearized(self) -> _Local:
         """The normal equations, with each piece's first state taken out by the Schur complement."""
         n, pull = self.system.order, STATE_PULL * self.loss / self.values + 1e-100
         size, responses = len(parameters_of(self.system)), []
@@ -117,7 +117,7 @@ class Fit:
         return normal_matrix(self.system, self.paths[index], u, self.errors[index], measured)
 
     def _moved(
-        self, local: "_Local", damping: float, radius: float, free: np.ndarray | None = None
+        self, local: _Local, damping: float, radius: float, free: np.ndarray | None = None
     ) -> Self:
         """After one damped step in the `free` parameters; unchanged if there is none."""
         from scipy.linalg import cho_factor, cho_solve

@@ -34,7 +34,7 @@ class Innovations(NamedTuple):
     K: np.ndarray
     C: np.ndarray
 
-    def driven_by(self, source: "Innovations") -> "Innovations":
+    def driven_by(self, source: Innovations) -> Innovations:
         """The series connection in which this system's `e` is the `source`'s output."""
         below = np.zeros((len(source.A), len(self.A)))
         A = np.block([[self.A, self.K @ source.C], [below, source.A]])

@@ -193,7 +193,7 @@ class NARX(RegressorModel):
             regressor=net.rebuilt(**sizes, prior=prior, epochs=None), despike=despike
         )
 
-    def around(self, regressor: nn.Module) -> "NARX":
+    def around(self, regressor: nn.Module) -> NARX:
         """A model with these channels, lags and scaling, and another regressor."""
         other = NARX(regressor, self.lags, self.scale, despike=self.despike)
         other.import_facts(self.export_facts())

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -21,10 +21,8 @@ from torchsysid.models.base import DynamicModel
 from torchsysid.support.checks import require_count, require_positive
 from torchsysid.support.module import in_precision_of
 
-M = TypeVar("M", bound=DynamicModel)
 
-
-def refine(
+def refine[M: DynamicModel](
     model: M,
     data: Records,
     *,

@@ -73,6 +73,6 @@ def _has_row_jacobians(net: nn.Module, X: Tensor, Y: Tensor) -> bool:
     trial = ModuleObjective(copy.deepcopy(net).train(), X, Y)
     try:
         trial.normal_equations(Y.new_ones(Y.shape[1], dtype=torch.float64))
-    except (RuntimeError, ValueError):
+    except RuntimeError, ValueError:
         return False
     return True

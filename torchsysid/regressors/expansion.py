@@ -74,7 +74,7 @@ class Expansion(Regressor):
             return decode(facts["kernel"], (Sum, *_TERMS))
         given = self.kernel.expand(*facts["own_terms"]) if self.kernel else ()
         fitted = facts["kernel"]["terms"]
-        return Sum((*map(_as_fitted, given, fitted), *given[len(fitted) :]))
+        return Sum((*map(_as_fitted, given, fitted, strict=False), *given[len(fitted) :]))
 
     @property
     def built_in(self) -> bool:

@@ -38,7 +38,7 @@ class Group(NamedTuple):
     kind: AtomKind = AtomKind.GAUSSIAN
 
     @classmethod
-    def from_saved(cls, fields: Sequence[Any]) -> "Group":
+    def from_saved(cls, fields: Sequence[Any]) -> Group:
         """The inverse of `saved`."""
         first, count, start, size, degree, offset = fields
         kind = AtomKind.GAUSSIAN if degree == 0 else AtomKind.POLYNOMIAL
@@ -115,7 +115,7 @@ class Flat:
             return (centers.square().sum(1) + group.offset) ** group.degree
         return centers.new_ones(group.count)
 
-    def within(self, inputs: Scaling, outputs: Scaling) -> "Flat":
+    def within(self, inputs: Scaling, outputs: Scaling) -> Flat:
         """The same map behind a further pair of scalings."""
         return replace(self, inputs=self.inputs.after(inputs), outputs=self.outputs.after(outputs))
 

@@ -37,7 +37,9 @@ def shows_disturbances(plain: Candidate, whitened: Candidate, holdout: Holdout) 
 def _persistence(candidate: Candidate, holdout: Holdout) -> np.ndarray:
     """For each output, the errors' correlation at lags where the model's run has none left."""
     blocks = [block for fold in holdout.folds for block in fold.held]
-    errors = np.concatenate([*map(holdout.long_run_errors, candidate.models, holdout.folds)])
+    errors = np.concatenate(
+        [*map(holdout.long_run_errors, candidate.models, holdout.folds, strict=True)]
+    )
     modelled = holdout.held_outputs / holdout.scale - errors
     edges = np.cumsum([stop - start for _, start, stop in blocks])[:-1]
     lags = int(tuning.LONGEST_LAG * len(errors))

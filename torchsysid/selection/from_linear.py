@@ -56,7 +56,7 @@ def on_quietest_data(linear: Candidate, holdout: Holdout, orders: Sequence[int])
         try:
             pairs = zip(linear.models, levels, strict=True)
             fits = [_refitted(model, order, quietest) for model, (quietest, *_) in pairs]
-        except (SysIdError, np.linalg.LinAlgError, torch.linalg.LinAlgError):
+        except SysIdError, np.linalg.LinAlgError, torch.linalg.LinAlgError:
             return linear, np.inf
         models, errors = zip(*fits, strict=True)
         return Candidate(replace(linear.recipe, order=order), 0.0, [*models]), fmean(errors)

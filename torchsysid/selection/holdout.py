@@ -68,7 +68,7 @@ class Holdout:
     period: int | None
 
     @classmethod
-    def of(cls, data: Sequence[IOData], max_warmup: int | None) -> "Holdout":
+    def of(cls, data: Sequence[IOData], max_warmup: int | None) -> Holdout:
         """Split the data."""
         records = [record[span] for record in data for span in record.stretches()]
         longest, total = max(map(len, records), default=0), sum(map(len, records))

@@ -31,7 +31,7 @@ class Setup(NamedTuple):
         stop: Says when to cut training short.
     """
 
-    recipe: "Recipe"
+    recipe: Recipe
     records: list[IOData]
     everything: Sequence[IOData]
     lags: Lags | None
@@ -79,7 +79,7 @@ class Family:
     first_tries: Callable[[Hints], Mapping[float, Mapping[str, int]]] = lambda hints: {0: {}}
     size: Literal["centres", "degree"] | None = None
     usual: Mapping[str, int] = field(default_factory=dict)
-    affordable: Callable[["Recipe", int, int], bool] = lambda recipe, features, outputs: True
+    affordable: Callable[[Recipe, int, int], bool] = lambda recipe, features, outputs: True
     linear: bool = False
     needs_inputs: bool = False
 

@@ -63,7 +63,7 @@ class Trial:
         try:
             with torch.no_grad(), np.errstate(all="ignore"):
                 return self._candidate()
-        except (SysIdError, np.linalg.LinAlgError, torch.linalg.LinAlgError):
+        except SysIdError, np.linalg.LinAlgError, torch.linalg.LinAlgError:
             return Candidate(self.job.recipe, self.work + tuning.FAILURE_WORK)
 
     def _candidate(self) -> Candidate:

@@ -22,7 +22,7 @@ def jit(function: Callable[..., Any], inline: str = "never") -> Any:
     try:
         function.__qualname__ += _fingerprint(function)
         return numba.njit(cache=True, **options)(function)
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return numba.njit(**options)(function)
 
 

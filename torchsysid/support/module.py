@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,8 +11,6 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 from torchsysid.errors import SettingError
-
-M = TypeVar("M", bound=nn.Module)
 
 _REGISTERS = ("_parameters", "_buffers", "_modules")  # the dicts in which a module keeps its parts
 
@@ -127,7 +125,7 @@ class Snapshot:
             tensor.data = tensor.data.to(value).copy_(value)
 
 
-def in_precision_of(like: nn.Module, module: M) -> M:
+def in_precision_of[M: nn.Module](like: nn.Module, module: M) -> M:
     """`module`, with each tensor in the dtype that `like` has for it. The dtypes may be mixed."""
     dtypes = {name: held.dtype for name, held in like.state_dict(keep_vars=True).items()}
     for name, held in module.state_dict(keep_vars=True).items():

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import chain, islice
 from threading import Lock, local
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,8 +16,6 @@ from torchsysid.support.environment import kept_environment
 with kept_environment():
     from threadpoolctl import ThreadpoolController
 
-A = TypeVar("A")
-B = TypeVar("B")
 _thread = local()
 _limiting = Lock()
 # For each open `workers` context, torch's thread count from before the first of them.
@@ -80,7 +77,7 @@ def inside_workers() -> bool:
     return getattr(_thread, "is_worker", False) or getattr(_thread, "pool", None) is not None
 
 
-def spread(function: Callable[[A], B], items: Iterable[A], ahead: int = 8) -> Iterator[B]:
+def spread[A, B](function: Callable[[A], B], items: Iterable[A], ahead: int = 8) -> Iterator[B]:
     """`map` in order, on this thread's `workers` if any, with `ahead` items in flight for each."""
     pool, remaining = getattr(_thread, "pool", None), iter(items)
     first = list(islice(remaining, ahead * _thread.count if pool else 0))

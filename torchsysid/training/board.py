@@ -21,12 +21,12 @@ class Channels(NamedTuple):
     scaling: Scaling
 
     @classmethod
-    def of(cls, net: nn.Module, count: int) -> "Channels":
+    def of(cls, net: nn.Module, count: int) -> Channels:
         """The channels of a bare regressor."""
         scale = getattr(net, "y_scale", torch.ones(count))
         return cls([f"y{i + 1}" for i in range(count)], Scaling(torch.zeros_like(scale), scale))
 
-    def within(self, names: Sequence[str], units: Scaling) -> "Channels":
+    def within(self, names: Sequence[str], units: Scaling) -> Channels:
         """The channels of a model that applies `units` before its regressor."""
         own = Scaling(*(part.to(units.shift) for part in self.scaling))
         return Channels(names, own.after(units))

@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,8 +15,6 @@ from torchsysid.regressors.expansion import Expansion
 from torchsysid.regressors.priors import WEAK
 from torchsysid.validation.calibration import SKETCH
 from torchsysid.validation.summary import MOST_ANCHORED, Summary
-
-M = TypeVar("M", bound=DynamicModel)
 
 USUAL_SAMPLES = 2000.0  # of a training record; files of format 1 do not say
 REMEDY = "Fit it again, or use refine on the old and the new data together."
@@ -48,7 +45,7 @@ def anchor_of(summary: Summary) -> Anchor:
     return Anchor(axes * sizes, share, noise, np.ones(1), np.array([USUAL_SAMPLES]))
 
 
-def trainable_copy(model: M, summary: Summary | None = None) -> M:
+def trainable_copy[M: DynamicModel](model: M, summary: Summary | None = None) -> M:
     """On the CPU, in float64, and without a summary of its own.
 
     The uncertainty in a kernel model's `summary` is that of its stand-in, which has at most a few

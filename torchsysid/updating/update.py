@@ -1,7 +1,6 @@
 """`update`: deciding whether the plant has changed, and training on the new data accordingly."""
 
 import copy
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -26,8 +25,6 @@ from torchsysid.validation.region import extent
 from torchsysid.validation.runs import RUNAWAY, split
 from torchsysid.validation.summary import Summary, summary_of
 
-M = TypeVar("M", bound=DynamicModel)
-
 FEWEST = 10  # measured samples after the warmup
 # In -2 log likelihood: what a change must gain over none, and what each gain and offset costs.
 THRESHOLD, PER_UNKNOWN = 15.0, 6.0
@@ -39,7 +36,7 @@ NOISIER = 1.2  # times the training errors, from which the new data's noise is e
 
 
 @torch.no_grad()
-def update(model: M, data: Records, *, despike: bool | None = None) -> M:
+def update[M: DynamicModel](model: M, data: Records, *, despike: bool | None = None) -> M:
     """A new model: what `data` shows, and otherwise what `model` knew. The old data is not needed.
 
     If the plant is as it was, the new data is added to the old. If it has changed, the model

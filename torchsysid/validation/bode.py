@@ -54,7 +54,7 @@ class Bode:
     pairs: list[tuple[int, int]]
 
     @classmethod
-    def of(cls, run: Run, records: list[IOData]) -> "Bode":
+    def of(cls, run: Run, records: list[IOData]) -> Bode:
         """From a run, and the `records_of` its measurements."""
         measured = problem = None
         try:

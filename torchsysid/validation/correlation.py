@@ -49,12 +49,12 @@ class Signal:
             self.spectrum = np.fft.rfft(standard, 1 << int(1.5 * len(values) + LAGS).bit_length())
             self.own = self.against(self)
 
-    def against(self, earlier: "Signal") -> np.ndarray:
+    def against(self, earlier: Signal) -> np.ndarray:
         """The correlation coefficients at lags from 0 to half of the length, or to `LAGS`."""
         sums = np.fft.irfft(self.spectrum * earlier.spectrum.conj())
         return sums[: max(len(self.values) // 2, LAGS) + 1] / (self.known & earlier.known).sum()
 
-    def squared(self) -> "Signal":
+    def squared(self) -> Signal:
         """The square of its deviation, which shows an effect that is alike in both directions."""
         return Signal((self.values - np.nanmean(self.values)) ** 2) if self.varies else self
 

@@ -29,7 +29,7 @@ class ErrorSpectrum:
     linear_error: np.ndarray
 
     @classmethod
-    def of(cls, run: Run, dt: float | None) -> "ErrorSpectrum | None":
+    def of(cls, run: Run, dt: float | None) -> ErrorSpectrum | None:
         """Over the stretches that are as long as a segment; `None` if there are none."""
         stretches = [rows for rows, _ in run.rows()]
         lengths = np.array([rows.stop - rows.start for rows in stretches])

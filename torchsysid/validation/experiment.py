@@ -35,13 +35,13 @@ class Experiment(NamedTuple):
     feedback: list[Feedback]
 
     @classmethod
-    def of(cls, records: Sequence[IOData]) -> "Experiment":
+    def of(cls, records: Sequence[IOData]) -> Experiment:
         """Examine recordings whose spikes are marked as missing."""
         inputs = range(records[0].n_u)
         return cls([_excitation(records, index) for index in inputs], find_feedback(records))
 
     @classmethod
-    def from_lists(cls, lists: Any) -> "Experiment":
+    def from_lists(cls, lists: Any) -> Experiment:
         """From its JSON form."""
         return cls([Excitation(*row) for row in lists[0]], [Feedback(*row) for row in lists[1]])
 

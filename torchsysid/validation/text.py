@@ -17,4 +17,4 @@ def aligned(rows: Sequence[Sequence[str]], left: int) -> str:
     """A table whose first `left` columns are flush left, and the others flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     forms = [f"{'<' if i < left else '>'}{width}" for i, width in enumerate(widths)]
-    return "\n".join("  ".join(map(format, row, forms)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(format, row, forms, strict=True)).rstrip() for row in rows)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -15,7 +14,7 @@ from torchsysid.data.reading.table import Options, Table
 from torchsysid.data.reading.text import read_text
 from torchsysid.errors import DataError, SysIdError, TooLargeError
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+type Source = str | os.PathLike[str] | pd.DataFrame
 
 _READERS = {
     ".xlsx": read_workbook,
@@ -49,7 +48,7 @@ def load(source: Source, options: Options) -> Table:
         if suffix in packed.COMPRESSED:
             return _read_compressed(path, options)
         return _READERS.get(suffix, read_text)(path, options)
-    except (SysIdError, MemoryError, ImportError):
+    except SysIdError, MemoryError, ImportError:
         raise
     except UnicodeError:
         raise DataError(

@@ -46,7 +46,7 @@ class Channel:
     values: np.ndarray
     empty: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray | slice) -> "Channel":
+    def take(self, rows: np.ndarray | slice) -> Channel:
         """The channel in some of the rows."""
         empty = None if self.empty is None else self.empty[rows]
         return Channel(self.choice, self.values[rows], empty)

@@ -34,7 +34,7 @@ class Rate:
     gaps: np.ndarray
     evident: float | None
 
-    def within(self, rows: slice) -> "Rate":
+    def within(self, rows: slice) -> Rate:
         """The spacing of some successive stamps."""
         steps = slice(rows.start, rows.stop - 1)
         return Rate(self.steps[steps], self.usual[steps], self.gaps[steps], self.evident)

@@ -44,7 +44,7 @@ class Tags:
     of_row: np.ndarray
 
     @classmethod
-    def of(cls, table: Table, position: int) -> "Tags":
+    def of(cls, table: Table, position: int) -> Tags:
         """Read a column. A rare spelling of a tag, in other case or spacing, is that tag."""
         written, texts = pd.factorize(table.columns[position])
         spellings = [cells.clean_name(str(text)) for text in texts]

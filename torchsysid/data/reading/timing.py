@@ -170,7 +170,7 @@ def _past_midnight(clock: pd.Series) -> pd.Series:
 def _localize(instants: pd.Series, timezone: str) -> pd.Series:
     try:
         pd.Timestamp(0, tz=timezone)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise SettingError(f"timezone must be like 'Europe/Paris', got {timezone!r}.") from None
     try:
         return instants.dt.tz_localize(timezone, ambiguous="infer")
