@@ -28,6 +28,7 @@ from torchsysid.models.base import DynamicModel
 from torchsysid.models.refine import labelled
 from torchsysid.support import ranks
 from torchsysid.support.checks import as_array, require_count
+from torchsysid.support.threads import spread
 
 FIRST_NOISE = 0.1  # of the outputs' spread, until a run has shown the size of its errors
 STARTING_WINDOW = 4 * WINDOW  # samples from which a training piece's first state is guessed
@@ -170,14 +171,16 @@ class HiddenStateModel(DynamicModel, HiddenStatePlant):
         return StatePrior(*(as_array(getattr(self, name)) for name in StatePrior._fields))
 
     def starting_states(self, pieces: Sequence[IOData]) -> Tensor:
-        transition, prior, states = self._undelayed(), self._state_prior(), []
-        for piece in pieces:
-            head = piece[: self.lead_in + max(STARTING_WINDOW, self.fitting_window)]
-            x = observer.fit_state(
-                transition, self.disturbance, prior, *self.aligned(head.u, head.y)
-            )
-            states.append(self._with_waiting_inputs(x[None], head.u, [self.lead_in]))
-        return torch.cat(states)
+        transition, prior = self._undelayed(), self._state_prior()
+        heads = [p[: self.lead_in + max(STARTING_WINDOW, self.fitting_window)] for p in pieces]
+
+        def fitted(head: IOData) -> Tensor:
+            signals = self.aligned(head.u, head.y)
+            x = observer.fit_state(transition, self.disturbance, prior, *signals)
+            return self._with_waiting_inputs(x[None], head.u, [self.lead_in])
+
+        each = spread if self.ringing and transition.thread_safe else map
+        return torch.cat(list(each(fitted, heads)))
 
     def _state_after(self, u: Tensor, y: Tensor) -> Tensor:
         ends = [self._estimates(*pair, [y.shape[1]])[0] for pair in zip(u, y, strict=True)]

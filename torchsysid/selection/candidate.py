@@ -21,6 +21,7 @@ class Job(NamedTuple):
         start: Makes it from the fold's position and data; by default the recipe's family does.
         approach: From a fold's data, easier data to train on first, stage by stage.
         allowance: The work that the epochs may take; a costly model gets fewer of them.
+        alone: Whether it has all the workers to itself, and shares its pieces of data among them.
     """
 
     recipe: Recipe
@@ -28,6 +29,7 @@ class Job(NamedTuple):
     start: Callable[[int, list[IOData]], DynamicModel] | None = None
     approach: Callable[[list[IOData]], list[list[IOData]]] = lambda records: []
     allowance: float = math.inf
+    alone: bool = False
 
 
 @dataclass(eq=False)

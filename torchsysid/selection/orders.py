@@ -80,8 +80,8 @@ def _many_modes(state: SearchState, step: int, delays: tuple[int, ...]) -> Jobs:
     if best.rmse.mean() > tuning.FAILING or _worth_trying(state, LINEAR_STATES, step):
         most = state.highest_order(delays)
         if most > ORDERS[step]:
-            yield from state.new_jobs(Recipe(LINEAR_STATES, most, delays, or_less=True))
-            yield None
+            for job in state.new_jobs(Recipe(LINEAR_STATES, most, delays, or_less=True)):
+                yield job._replace(epochs=tuning.ANY_ORDER_EPOCHS, alone=True)
 
 
 def _confirm_delays(state: SearchState) -> Jobs:

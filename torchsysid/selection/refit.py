@@ -73,8 +73,7 @@ class Refit:
             if len(members) > 1 or (holdout.short and best.family.network):
                 return self._distilled(self._models_to_average(members))
         entry = Entry(best, model)
-        share = tuning.STRUCTURE_SHARE if self.state.modes_lead else 1.0
-        self._train([entry], self._final_data(entry), share, tuning.FINAL_EPOCHS, last=True)
+        self._train([entry], self._final_data(entry), 1.0, tuning.FINAL_EPOCHS, last=True)
         return entry
 
     def _final_data(self, entry: Entry) -> list[IOData]:

@@ -131,7 +131,11 @@ class Search:
             if job is not None:
                 leader, first = next(iter(self.state.ranked()), None), count % len(holdout.folds)
                 trial = Trial(job, holdout, pins, self.clock.search_over, leader, first, whole)
-                running.append(self.pool.submit(trial.run))
+                if job.alone:
+                    collect(0)
+                    results.append(trial.run())
+                else:
+                    running.append(self.pool.submit(trial.run))
             collect(0 if job is None else tuning.IN_FLIGHT - 1)
         collect(0)
 

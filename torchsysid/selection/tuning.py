@@ -83,6 +83,7 @@ MOST_INTEGRATING_ORDER = 6
 
 # First tries.
 LINEAR_EPOCHS, FIRST_EPOCHS = 6, 15  # enough to rank a model, not to finish it
+ANY_ORDER_EPOCHS = 2  # after the linear engine, which has converged on the same data
 CENTER_EPOCHS = {"short": 40, "long": 25}  # after centres are put on a linear model
 MODES_MISSING = 0.2  # in score; no centres make up for so much, in a start that lacks modes
 TAIL_EPOCHS = 50  # of a tail alone, which has few parameters but far to go
@@ -161,7 +162,6 @@ AVERAGING_DEADLINE = 0.8  # of a time limit
 
 # The final fit.
 FINAL_EPOCHS = 150
-STRUCTURE_SHARE = 2  # times the usual work, for feedback around many modes, which converges slowly
 FINAL_PERIODS = 2  # of a costly fit; over just one, a first state could stand in for a resonance
 FINAL_DEADLINE = 0.9  # of a time limit; the rest is for labelling the model
 BASELINE_EPOCHS = 10  # for a linear model that has converged on most of the data already
