@@ -12,7 +12,7 @@ from torchsysid.estimation.centers import with_centers
 from torchsysid.estimation.resizing import Shape
 from torchsysid.linear import modal
 from torchsysid.selection.candidate import Candidate
-from torchsysid.selection.choice import tail_is_supported
+from torchsysid.selection.choice import tail_does_most, tail_is_supported
 from torchsysid.selection.families import FED_BACK, LINEAR_STATES
 from torchsysid.selection.from_linear import on_quietest_data
 from torchsysid.selection.holdout import Holdout
@@ -39,7 +39,7 @@ def test_the_search_finds_many_oversampled_modes_and_stops(structures):
 
 @pytest.mark.slow
 def test_a_hard_spring_holds_beyond_the_data_unless_the_tail_is_pinned(structures):
-    plant = structures.Chain(0, masses=1)
+    plant = structures.Chain(3, masses=2)
     train, loud = plant.record(3000), plant.record(amplitude=1.5)
     model = tsi.identify(train, effort=0.2, family="statespace")
     assert model.tail == 3 and structures.run_error(model, loud, 50) < 0.05
@@ -54,6 +54,15 @@ def test_a_tail_must_win_at_the_largest_amplitudes():
         errors = np.where(abs(held) > 0.8, at_the_ends, 0.01)
         tailed = Candidate(Recipe(FED_BACK, 2, (0,), tail=3), 0, errors=errors)
         assert tail_is_supported(tailed, [tailed, plain], held) == supported
+
+
+def test_a_model_is_spared_averaging_only_if_its_tail_does_most_of_the_work():
+    def candidate(family, error, **shape):
+        return Candidate(Recipe(family, 2, (0,), **shape), 0, rmse=np.array([error]))
+
+    best, linear = candidate(FED_BACK, 0.1, size=4, tail=3), candidate(LINEAR_STATES, 0.5)
+    assert tail_does_most(best, [best, linear, candidate(FED_BACK, 0.12, tail=3)])
+    assert not tail_does_most(best, [best, linear, candidate(FED_BACK, 0.3, tail=3)])
 
 
 def resonances(u, angles):

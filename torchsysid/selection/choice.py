@@ -35,6 +35,15 @@ def with_tails_first(ranked: Sequence[Candidate]) -> list[Candidate]:
     return first + [candidate for candidate in ranked if candidate not in first]
 
 
+def tail_does_most(best: Candidate, others: Sequence[Candidate]) -> bool:
+    """Whether a tail alone gains most of what the `best` model gains over a linear one."""
+    alone = [c.rmse.mean() for c in others if c.recipe.tail and not c.recipe.size]
+    linear = [c.rmse.mean() for c in others if c.family.linear]
+    if not (best.recipe.tail and alone and linear):
+        return False
+    return bool(min(linear) - min(alone) > tuning.MOST_GAIN * (min(linear) - best.rmse.mean()))
+
+
 def tail_is_supported(candidate: Candidate, ranked: Sequence[Candidate], held: np.ndarray) -> bool:
     """Whether it beats the best candidate without a tail where the `held` outputs are largest."""
     rival = next((c for c in ranked if not c.recipe.tail), None)

@@ -23,7 +23,8 @@ from torchsysid.models.narx import NARX
 from torchsysid.regressors.base import Regressor
 from torchsysid.regressors.tail import gaussians
 from torchsysid.selection import tuning
-from torchsysid.selection.candidate import Candidate
+from torchsysid.selection.candidate import Candidate, best_first
+from torchsysid.selection.choice import tail_does_most
 from torchsysid.selection.clock import Clock
 from torchsysid.selection.families import STATE_SPACE
 from torchsysid.selection.members import members_to_average
@@ -68,7 +69,11 @@ class Refit:
             assert isinstance(model, NARX) and isinstance(model.regressor, Regressor)
             model.regressor.fit_rows(model.rows([*map(with_slow_outputs_bridged, self.records)]))
             return Entry(best, model)
-        if not (holdout.excerpted or best.recipe.noise or best.recipe.channels):
+        # An average with Gaussian models would fade outside the data, where a tail does not.
+        unlike_others = best.recipe.channels and (
+            best.recipe.many_modes or tail_does_most(best, best_first(self.state.results))
+        )
+        if not (holdout.excerpted or best.recipe.noise or unlike_others):
             members = members_to_average(ranked)
             if len(members) > 1 or (holdout.short and best.family.network):
                 return self._distilled(self._models_to_average(members))

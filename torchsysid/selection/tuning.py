@@ -141,6 +141,7 @@ EVIDENT = 1.2  # a ratio of errors beyond which, on random plants, the nonlinear
 # The checks at other amplitudes.
 LOUDEST = 0.1  # the share of the held-out samples on which a tail must beat every model without one
 TAIL_BEHIND = 0.05  # in score, that a model with a tail may be behind if that alone nearly suffices
+MOST_GAIN = 0.8  # of the gain over a linear model; if a tail alone brings that, none are averaged
 SWEEP_SAMPLES = 30_000
 PEERS, FEWEST_PEERS, PEER_BEHIND = 9, 3, 0.3  # the last in score
 ODD = 6  # times the peers' median distance from their median run
