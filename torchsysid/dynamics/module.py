@@ -20,6 +20,7 @@ from torchsysid.dynamics.transition import NO_GAIN, Correction, JacobianRows, Ru
 from torchsysid.dynamics.wiring import Equations, Wiring
 from torchsysid.errors import SettingError
 from torchsysid.support.checks import as_array
+from torchsysid.support.devices import without_autocast
 
 PREFIX = "module."  # of the keys of `state_dict`
 SHORTEST = 32  # samples; on a shorter run the plain loop needs no more calls than Newton's method
@@ -214,7 +215,7 @@ class ModuleTransition(Transition):
 
     def _linearized(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The results at `(T, B, features)` points, and their slopes in the features."""
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), without_autocast(self._like):
             X = torch.from_numpy(points).to(self._like).flatten(0, 1).requires_grad_()
             f = self.equations(X)
             # Rows do not affect each other, so the gradient of their sum holds that of each.
@@ -231,7 +232,7 @@ class ModuleTransition(Transition):
             return functional_call(self._call, parameters, x[None])[0]
 
         try:
-            with torch.inference_mode(False), torch.no_grad():
+            with torch.inference_mode(False), torch.no_grad(), without_autocast(self._like):
                 X = torch.from_numpy(points).to(self._like)
                 parts, slopes = vmap(jacrev(row, (0, 1)), (None, 0))(named, X)
         except (RuntimeError, ValueError) as error:

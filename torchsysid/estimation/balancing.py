@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchsysid.support.linalg import pseudo_inverse, svd
+
 SLOWEST = 1e-8  # the least mean square increment of a whitened state
 
 
@@ -30,9 +32,7 @@ def balanced(
     whitening = axes / variances.clamp_min(1e-8 * variances[-1] + 1e-12).sqrt()
     if integrator:  # its axis is the direction that the dynamics care least about
         change = slopes[:n, :n] - torch.eye(n).to(slopes)
-        whitening = (
-            whitening @ torch.linalg.svd(torch.linalg.solve(whitening, change @ whitening)).U
-        )
+        whitening = whitening @ svd(torch.linalg.solve(whitening, change @ whitening))[0]
 
     # The other states are rotated so that their increments are uncorrelated too.
     others = whitening[:, : n - 1 if integrator else n].contiguous()
@@ -45,7 +45,7 @@ def balanced(
     _change_basis(slopes, level, basis)
     if integrator and n > 1:  # shift it by the other states, so that the inputs miss it
         shear = torch.eye(n).to(slopes)
-        shear[:-1, -1] = -torch.linalg.pinv(slopes[n:, : n - 1]) @ slopes[n:, n - 1]
+        shear[:-1, -1] = -pseudo_inverse(slopes[n:, : n - 1]) @ slopes[n:, n - 1]
         _change_basis(slopes, level, shear)
     return slopes, level, torch.cat([speeds.clamp(SLOWEST, 1).sqrt(), torch.ones_like(level[n:])])
 

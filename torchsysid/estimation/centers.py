@@ -19,6 +19,7 @@ from torchsysid.regressors.resizing import add_tail, affine_part, put_first_cent
 from torchsysid.regressors.start import Atoms, active_directions, choose_atoms, clip_outliers
 from torchsysid.solvers.lsr import ridge
 from torchsysid.support.checks import as_array
+from torchsysid.support.linalg import svd
 
 DENSE_ORDER = 12  # the highest at which an RBFN with a result for every equation is affordable
 CENTER_ROWS = 2500  # on which the first centres are placed
@@ -49,7 +50,7 @@ def with_centers[P: NetworkPlant](
     weights = ridge(torch.cat([atoms(Z), V], 1), target, 1e-4)[0][: len(atoms.centers)]
     atoms = Atoms(atoms.centers[: shape.centers], atoms.width)
     if isinstance(plant.regressor, ModalNetwork):
-        channels = torch.linalg.svd(weights).Vh[: shape.channels]
+        channels = svd(weights)[2][: shape.channels]
         weights = FIRST_WEIGHTS * weights[: shape.centers] @ channels.T
         plant.regressor.set_feedback(projection, atoms, weights, channels)
     else:

@@ -74,3 +74,14 @@ def require_memory(numbers: float, device: torch.device, what: str, remedy: str)
             f"{what} needs {8 * numbers / 1e9:,.1f} GB, but the limit on this device is "
             f"{memory(device) / 1e9:.1f} GB. {remedy}"
         )
+
+
+def svd(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """`U, S, Vh`, by NumPy. On Intel processors, torch's rounding differs from call to call."""
+    U, S, Vh = map(matrix.new_tensor, np.linalg.svd(matrix.numpy(force=True)))
+    return U, S, Vh
+
+
+def pseudo_inverse(matrix: Tensor, rtol: float | None = None) -> Tensor:
+    """By NumPy, for the same reason as `svd`."""
+    return matrix.new_tensor(np.linalg.pinv(matrix.numpy(force=True), rtol=rtol))
