@@ -29,7 +29,7 @@ def kernel_prior(regressor: Expansion, X: Tensor, strength: float) -> Prior:
     if "weights" not in regressor.free_parameters():
         return weak_prior(list(regressor.free_parameters().values()), strength)
     directions, terms = _reduced(regressor, X)
-    inverse = pseudo_inverse(directions, rtol=1e-14)
+    inverse = pseudo_inverse(directions)
     rho = inverse @ flatten(list(regressor.free_parameters().values()))
     sizes = torch.zeros_like(rho).index_add_(0, terms, rho.square())[terms]
     precision = torch.where(terms > 0, 1 / sizes.clamp_min(LEAST_SIZE), FREE)

@@ -12,6 +12,8 @@ from torchsysid.errors import TooLargeError
 from torchsysid.support.memory import usable_memory
 from torchsysid.support.threads import inside_workers, workers
 
+RANK_TOLERANCE = 1e-14  # of the largest singular value; a smaller one is rounding
+
 
 def allocate(like: Tensor, *shape: int) -> Tensor:
     """`like.new_empty(shape)`. NumPy asks for huge pages, which are far cheaper to touch first."""
@@ -82,6 +84,6 @@ def svd(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return U, S, Vh
 
 
-def pseudo_inverse(matrix: Tensor, rtol: float | None = None) -> Tensor:
+def pseudo_inverse(matrix: Tensor) -> Tensor:
     """By NumPy, for the same reason as `svd`."""
-    return matrix.new_tensor(np.linalg.pinv(matrix.numpy(force=True), rtol=rtol))
+    return matrix.new_tensor(np.linalg.pinv(matrix.numpy(force=True), rtol=RANK_TOLERANCE))
