@@ -75,7 +75,7 @@ def best_start[P: NetworkPlant](
         return _most_typical(starts, train, pieces)
 
 
-def _may_be_unstable[P: NetworkPlant](stable: P, pieces: Sequence[IOData]) -> bool:
+def _may_be_unstable(stable: NetworkPlant, pieces: Sequence[IOData]) -> bool:
     """An unstable plant is recorded under feedback, and pushes a stable fit to the unit circle."""
     linear = stable.transition().linear_part
     return bool(linear and linear.has_poles_beyond(NEARLY_UNSTABLE)) or bool(find_feedback(pieces))
